@@ -1,0 +1,1 @@
+"""cuexplain beside its peers. Run ``python -m benchmarks --help``."""

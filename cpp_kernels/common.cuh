@@ -1,0 +1,18 @@
+// Shared by every kernel. NVRTC has no standard headers, so the integer types are named here.
+#pragma once
+
+using u8 = unsigned char;
+using i32 = int;
+using u32 = unsigned int;
+using i64 = long long;
+using u64 = unsigned long long;
+
+// The block's dynamic shared memory. The emulator in tests/ supplies its own.
+#ifndef CUEXPLAIN_EMULATED
+__device__ inline u8* dynamic_shared() {
+  extern __shared__ __align__(32) u8 bytes[];
+  return bytes;
+}
+#endif
+
+__device__ inline i64 thread_in_grid() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }

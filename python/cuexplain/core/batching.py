@@ -1,0 +1,97 @@
+"""Cutting a job into batches, running them on threads, and showing progress."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import numbers
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cuexplain.core.device import CPU, Array, Device
+from cuexplain.core.errors import InputError, TooLargeError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Advance = Callable[[int], Any]
+
+MIB = 2**20
+_SURELY_FITS = 64 * MIB  # asking how much memory there is would slow small calls
+_BAR_DELAY_SECONDS = 1.0
+
+
+@functools.cache
+def _usable_cores() -> int:
+    import joblib  # scikit-learn's own count: it honours affinity and container quotas
+
+    return int(joblib.cpu_count())
+
+
+def check_n_jobs(n_jobs: int | None) -> int | None:
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
+    return n_jobs
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Resolve ``n_jobs``: None and -1 are every usable core, -2 all but one."""
+    if check_n_jobs(n_jobs) is None or n_jobs is None:
+        return _usable_cores()
+    return int(n_jobs) if n_jobs > 0 else max(1, _usable_cores() + 1 + int(n_jobs))
+
+
+def batches(total: int, size: int) -> list[slice]:
+    size = max(1, int(size))
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def run_threads(
+    work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None
+) -> list[Result]:
+    """``work`` on every task, with results in order. An error or Ctrl-C drops the waiting tasks.
+
+    The pool lasts for one call, so there is no state for ``fork`` or another caller to break.
+    """
+    threads = min(thread_count(n_jobs), len(tasks)) if len(tasks) > 1 else 1
+    if threads == 1:
+        return [work(task) for task in tasks]
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="cuexplain")
+    try:
+        return list(pool.map(work, tasks))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def progress(total: int, silent: bool = False, unit: str = "rows") -> Iterator[Advance]:
+    """Yield ``advance(n)``, which moves a bar on a terminal or in a notebook if work is long."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if silent or total <= 1 or not watched:
+        yield lambda done: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit=f" {unit}", delay=_BAR_DELAY_SECONDS, leave=False) as bar:
+        yield bar.update
+
+
+def allocate_result(
+    shape: Sequence[int],
+    dtype: Any = np.float64,
+    device: Device = CPU,
+    advice: str = "Explain fewer rows at a time.",
+) -> Array:
+    """Zeros for a result, or a quick refusal if it cannot fit."""
+    needed = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+    if needed <= _SURELY_FITS or needed <= device.free_bytes():
+        with contextlib.suppress(MemoryError), device.active():
+            return device.xp.zeros(tuple(shape), dtype)
+    raise TooLargeError(
+        f"A result of shape {tuple(shape)} needs {needed / 2**30:,.1f} GiB, which does not fit in "
+        f"the memory of device '{device}'. {advice}"
+    )

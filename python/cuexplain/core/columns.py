@@ -1,0 +1,215 @@
+"""One column of any table, as plain numbers or as codes into its levels."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import numbers
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from cuexplain.core.device import Array, array_module, to_host
+from cuexplain.core.errors import InputError, InputTypeError, listing
+
+Kind = Literal["float", "integer", "boolean", "datetime", "category", "text"]
+_NUMBER = (numbers.Real, decimal.Decimal, np.bool_)
+_KIND_OF_DTYPE: dict[str, Kind] = {"f": "float", "i": "integer", "u": "integer", "b": "boolean"}
+_EXACT_INTEGERS = 2**53
+
+
+@dataclass(frozen=True)
+class Column:
+    """``values`` are numbers with NaN for missing, or codes into ``levels`` with -1 for missing.
+
+    Categories and text always have levels. A datetime is a count of its own unit, ``time_dtype``.
+    """
+
+    kind: Kind
+    values: Array
+    levels: np.ndarray | None = None
+    time_dtype: np.dtype | None = None
+
+    def numbers(self, name: Any) -> Array:
+        """The values as numbers; levels that are numbers stand for themselves."""
+        if self.levels is None:
+            return self.values
+        is_text = [not isinstance(level, _NUMBER) for level in self.levels]
+        if any(is_text):
+            raise InputError(
+                f"Column {name!r} must be numeric but holds {listing(self.levels[is_text], 3)}. "
+                "Convert it as you did for training."
+            )
+        return self.look_up(self.levels.astype(np.float64))
+
+    def look_up(self, number_of_level: np.ndarray) -> Array:
+        """Each row's level replaced by a number, and NaN where it is missing."""
+        table = np.append(np.asarray(number_of_level, np.float64), np.nan)
+        return array_module(self.values).asarray(table)[self.values]
+
+    def present_levels(self) -> np.ndarray:
+        """Which levels occur in at least one row."""
+        assert self.levels is not None
+        xp = array_module(self.values)
+        seen = xp.zeros(len(self.levels) + 1, bool)
+        seen[self.values] = True
+        return to_host(seen)[:-1]
+
+    def with_levels(self) -> Column:
+        """The same column with every distinct value as a level."""
+        if self.levels is not None:
+            return self
+        xp = array_module(self.values)
+        known = self.values == self.values
+        distinct = xp.unique(self.values[known])
+        codes = xp.where(known, xp.searchsorted(distinct, self.values), -1)
+        levels = to_host(distinct)
+        if self.time_dtype is not None:
+            levels = levels.astype(np.int64).view(self.time_dtype)
+        elif self.kind in ("integer", "boolean") and levels.dtype.kind == "f":
+            levels = levels.astype(np.int64 if self.kind == "integer" else bool)
+        return Column(self.kind, codes, as_levels(levels), self.time_dtype)
+
+    @property
+    def fits_float64(self) -> bool:
+        """False for integers, such as long identifiers, that a float would change."""
+        values = self.values
+        if self.levels is not None or values.dtype.kind not in "iu" or values.itemsize < 8:
+            return True
+        return not len(values) or max(int(values.max()), -int(values.min())) <= _EXACT_INTEGERS
+
+
+def as_levels(values: Any) -> np.ndarray:
+    """A one-dimensional object array, whatever the values are."""
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "Mm":
+        values = values.tolist()
+    return np.fromiter(values, object, len(values))
+
+
+def positions_in(levels: np.ndarray, known: Any) -> np.ndarray:
+    """Where each of ``levels`` stands in ``known``, or -1."""
+    position = {level: i for i, level in enumerate(known)}
+    return np.fromiter((position.get(level, -1) for level in levels), np.int64, len(levels))
+
+
+def from_array(values: Array, name: Any) -> Column:
+    kind = values.dtype.kind
+    if kind in _KIND_OF_DTYPE:
+        return Column(_KIND_OF_DTYPE[kind], values)
+    if kind in "Mm":
+        return _from_counts(values.view(np.int64), np.isnat(values), values.dtype)
+    if kind not in "OUST":
+        raise InputTypeError(
+            f"Column {name!r} has dtype {values.dtype}, which cannot be explained."
+        )
+    cells = values.tolist()
+    try:
+        distinct = [cell for cell in dict.fromkeys(cells) if not _is_missing(cell)]
+    except TypeError as error:
+        raise InputTypeError(f"Column {name!r} must hold one value per row: {error}.") from None
+    column = Column("text", positions_in(values, distinct), as_levels(distinct))
+    return _numeric_if_possible(column)
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
+
+
+def _numeric_if_possible(column: Column) -> Column:
+    """An object column that holds only numbers is a numeric column."""
+    assert column.levels is not None
+    if not all(isinstance(level, _NUMBER) for level in column.levels):
+        return column
+    whole = [level for level in column.levels if isinstance(level, (numbers.Integral, np.bool_))]
+    if any(abs(int(level)) > _EXACT_INTEGERS for level in whole):
+        return column
+    is_whole = 0 < len(whole) == len(column.levels)
+    return Column("integer" if is_whole else "float", column.numbers(None))
+
+
+def _from_counts(counts: Array, missing: Array, time_dtype: np.dtype) -> Column:
+    values = array_module(counts).where(missing, np.nan, counts) if missing.any() else counts
+    return Column("datetime", values, time_dtype=time_dtype)
+
+
+def from_series(series: nw.Series[Any]) -> Column:
+    """A column of a pandas, polars, PyArrow or cuDF frame. A cuDF column stays on its device."""
+    dtype, native = series.dtype, series.to_native()
+    if series.implementation.is_pandas() and isinstance(native.dtype, np.dtype):
+        if native.dtype.kind != "O":
+            return from_array(native.to_numpy(), series.name)
+    elif dtype == nw.Date:
+        series = series.cast(nw.Datetime("ms"))
+        dtype = series.dtype
+    if dtype.is_nested():
+        raise InputTypeError(f"Column {series.name!r} must hold one value per row, not {dtype}.")
+    if isinstance(dtype, (nw.Datetime, nw.Duration)):
+        unit = np.dtype(f"{'M' if isinstance(dtype, nw.Datetime) else 'm'}8[{dtype.time_unit}]")
+        return _from_counts(_time_counts(series), _array(series.is_null()), unit)
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        kind: Kind = "boolean" if dtype == nw.Boolean else "float"
+        kind = "integer" if dtype.is_integer() else kind
+        if dtype.is_decimal() or (series.null_count() and dtype != nw.Float32):
+            series = series.cast(nw.Float64)
+        return Column(kind, _array(series))
+    codes, levels = _factorize(series)
+    if dtype in (nw.Categorical, nw.Enum):
+        return Column("category", codes, levels)
+    column = Column("text", codes, levels)
+    return column if dtype == nw.String and len(levels) else _numeric_if_possible(column)
+
+
+def _array(series: nw.Series[Any]) -> Array:
+    if not series.implementation.is_cudf():
+        return series.to_numpy()
+    native = series.to_native()
+    return native.to_cupy(na_value=np.nan) if series.null_count() else native.to_cupy()
+
+
+def _time_counts(series: nw.Series[Any]) -> Array:
+    if series.implementation.is_pandas():  # pandas will not cast NaT to an integer
+        series = series.fill_null(series.min() if series.count() else datetime.timedelta(0))
+    return _array(series.cast(nw.Int64).fill_null(0))
+
+
+def _factorize(series: nw.Series[Any]) -> tuple[Array, np.ndarray]:
+    """Codes and levels by each library's own means: narwhals has no such call."""
+    native, implementation = series.to_native(), series.implementation
+    if implementation.is_polars():
+        return _factorize_polars(native, implementation.to_native_namespace())
+    if implementation.is_pyarrow():
+        encoded = native.dictionary_encode().unify_dictionaries().combine_chunks()
+        return encoded.indices.fill_null(-1).to_numpy(), as_levels(encoded.dictionary.to_pylist())
+    is_category = str(native.dtype) == "category"
+    if implementation.is_cudf():
+        native = native if is_category else native.astype("category")
+        codes = native.cat.codes.astype("int32").fillna(-1).to_cupy()
+        return codes, as_levels(native.cat.categories.to_pandas().tolist())
+    if is_category:
+        return native.array.codes, as_levels(native.array.categories.tolist())
+    try:
+        codes, levels = native.factorize()
+    except TypeError as error:
+        raise InputTypeError(
+            f"Column {series.name!r} must hold one value per row: {error}."
+        ) from None
+    return codes, as_levels(levels.tolist())
+
+
+def _factorize_polars(native: Any, polars: Any) -> tuple[np.ndarray, np.ndarray]:
+    if native.dtype == polars.Enum:
+        codes = native.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+        return codes, as_levels(native.dtype.categories.to_list())
+    levels = native.drop_nulls().unique().sort()
+    if native.dtype == polars.Categorical:  # its own codes count levels of other columns too
+        physical = levels.to_physical().to_numpy()
+        code_of = np.full(int(physical.max(initial=0)) + 2, -1, np.int32)
+        code_of[physical] = np.arange(len(levels))
+        codes = code_of[native.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()]
+    elif len(levels):
+        codes = native.replace_strict(levels, np.arange(len(levels)), default=-1).to_numpy()
+    else:
+        codes = np.full(len(native), -1)
+    return codes, as_levels(levels.to_list())

@@ -1,0 +1,72 @@
+"""Every error that cuexplain raises, and small checks that raise them."""
+
+from __future__ import annotations
+
+import importlib
+import numbers
+from collections.abc import Collection, Iterable
+from typing import Any
+
+
+class CuexplainError(Exception):
+    """Base of every error raised by cuexplain."""
+
+
+class InputError(CuexplainError, ValueError):
+    """A table, option or file has a value that cannot be used."""
+
+
+class InputTypeError(CuexplainError, TypeError):
+    """An argument is of a kind that cannot be used."""
+
+
+class UnsupportedModelError(CuexplainError, TypeError, ValueError):
+    """The chosen method cannot explain this model."""
+
+
+class ModelError(CuexplainError, ValueError):
+    """The model is unfitted or corrupt, or returned something unusable."""
+
+
+class DeviceError(CuexplainError, ValueError):
+    """The requested device cannot be used."""
+
+
+class AdditivityError(CuexplainError, ValueError):
+    """Values do not add up to the model's output."""
+
+
+class TooLargeError(CuexplainError, ValueError):
+    """The job is past a stated limit, or its result would not fit in memory."""
+
+
+class MissingLibraryError(CuexplainError, ImportError, ValueError):
+    """An optional library is needed and not installed."""
+
+
+def require(module: str, extra: str | None = None) -> Any:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        library = module.partition(".")[0]
+        way = f"Install cuexplain's [{extra}] extra" if extra else f"Run `pip install {library}`"
+        raise MissingLibraryError(f"This needs {library} ({error}). {way}.") from error
+
+
+def listing(items: Iterable[Any], limit: int = 8) -> str:
+    """Items for a message, cut short when there are many."""
+    items = [item.item() if hasattr(item, "item") else item for item in items]
+    shown = ", ".join(map(repr, items[:limit]))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise InputError(f"{name} must be one of {listing(choices, 20)}, not {value!r}.")
+
+
+def check_count(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)

@@ -1,0 +1,91 @@
+"""Which columns act together as one player."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cuexplain.core.errors import InputError, InputTypeError, listing
+
+Groups: TypeAlias = Mapping[str, Sequence[str | int]] | None
+
+
+@dataclass(frozen=True)
+class Players:
+    """Players in the order of their first columns. ``of_column`` gives each column's player."""
+
+    names: list[str]
+    of_column: np.ndarray
+
+    @staticmethod
+    def of(labels: Sequence[str], groups: Groups = None) -> Players:
+        if groups is not None and not isinstance(groups, Mapping):
+            raise InputTypeError("groups must be a dict such as {'name': ['column', ...]}.")
+        if not groups:
+            return Players(list(labels), np.arange(len(labels)))
+        leader, names = np.arange(len(labels)), list(labels)
+        owner: dict[int, str] = {}
+        for name, members in groups.items():
+            members = [members] if isinstance(members, (str, numbers.Integral)) else members
+            positions = sorted({find_column(labels, member) for member in members})
+            if not positions:
+                raise InputError(f"Group {name!r} is empty. List its columns or leave it out.")
+            for position in positions:
+                if owner.setdefault(position, name) != name:
+                    raise InputError(
+                        f"Column {labels[position]!r} is in groups {owner[position]!r} and "
+                        f"{name!r}. Put it in one."
+                    )
+            leader[positions], names[positions[0]] = positions[0], str(name)
+        leaders, of_column = np.unique(leader, return_inverse=True)
+        names = [names[position] for position in leaders]
+        if clashes := [str(name) for name in groups if names.count(str(name)) > 1]:
+            raise InputError(
+                f"Group {listing(clashes)} is named as a column outside it. Rename it."
+            )
+        return Players(names, of_column)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def first_columns(self) -> np.ndarray:
+        return np.unique(self.of_column, return_index=True)[1]
+
+    def seen_from(self, order: np.ndarray | None) -> tuple[Players, np.ndarray | None]:
+        """The players of a table whose column ``order[j]`` is our column ``j``.
+
+        Also returns our number for each of them, with which to put results in that table's order.
+        """
+        if order is None:
+            return self, None
+        ours = self.of_column[np.argsort(order)]
+        taken = ours[np.sort(np.unique(ours, return_index=True)[1])]
+        return Players([self.names[p] for p in taken], np.argsort(taken)[ours]), taken
+
+
+def find_column(labels: Sequence[str], key: Any, what: str = "column") -> int:
+    """The position of a column given by name or by position."""
+    if isinstance(key, numbers.Integral) and not isinstance(key, bool):
+        if -len(labels) <= int(key) < len(labels):
+            return int(key) % len(labels)
+        raise InputError(f"There is no {what} {key}: positions run from 0 to {len(labels) - 1}.")
+    if key in labels:
+        return list(labels).index(key)
+    close = difflib.get_close_matches(str(key), list(map(str, labels)), 1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"There are {listing(labels)}."
+    raise InputError(f"There is no {what} {key!r}. {hint}")
+
+
+def column_labels(labels: Sequence[str], feature_names: Sequence[Any] | None) -> list[str]:
+    """``feature_names`` if the user gave them, else ``labels``."""
+    if feature_names is None:
+        return list(labels)
+    if len(feature_names) != len(labels):
+        raise InputError(f"feature_names has {len(feature_names)} names for {len(labels)} columns.")
+    return [str(name) for name in feature_names]

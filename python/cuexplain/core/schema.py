@@ -1,0 +1,269 @@
+"""Any table as one float matrix, and back again with its dtypes."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from cuexplain.core.columns import Column, Kind, as_levels, from_array, positions_in
+from cuexplain.core.device import Array, array_module, is_device_array, to_host
+from cuexplain.core.errors import InputError
+from cuexplain.core.table import FrameTable, SparseTable, Table
+
+
+@dataclass(frozen=True)
+class Field:
+    """How one column is held in the matrix: as itself, or as a position in ``levels``."""
+
+    kind: Kind
+    levels: np.ndarray | None = None
+    time_dtype: np.dtype | None = None
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether the matrix's numbers are labels, with no order and no distance."""
+        return self.levels is not None or self.kind == "boolean"
+
+    def value(self, number: float) -> Any:
+        """What a cell of the matrix stands for, or None if it is missing."""
+        if number != number:
+            return None
+        if self.levels is not None:
+            return self.levels[int(number)]
+        if self.time_dtype is not None:
+            return np.int64(number).view(self.time_dtype)
+        if self.kind == "float" or not float(number).is_integer():
+            return float(number)
+        return bool(number) if self.kind == "boolean" else int(number)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Encodes tables whose columns stand in one order. Missing values are NaN in the matrix."""
+
+    template: Table  # no rows; only its kind and dtypes count
+    fields: tuple[Field, ...]
+
+    @staticmethod
+    def of(table: Table) -> Schema:
+        template = table.rows(np.arange(0))
+        if isinstance(table, SparseTable) or (not isinstance(table, FrameTable) and _floats(table)):
+            kind = from_array(np.empty(0, table.native.dtype), 0).kind
+            return Schema(template, (Field(kind),) * table.n_columns)
+        fields = []
+        for position in range(table.n_columns):
+            column = table.column(position)
+            column = column if column.fits_float64 else column.with_levels()
+            fields.append(Field(column.kind, column.levels, column.time_dtype))
+        return Schema(template, tuple(fields))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every cell of the matrix is the number that it shows."""
+        return all(f.levels is None and f.time_dtype is None for f in self.fields)
+
+    def widened(self, table: Table) -> Schema:
+        """This schema with ``table``'s new levels added. Matrices encoded before stay valid."""
+        fields = list(self.fields)
+        for position, field in enumerate(self.fields):
+            if field.levels is not None:
+                column = table.column(position).with_levels()
+                assert column.levels is not None
+                new = column.present_levels() & (positions_in(column.levels, field.levels) < 0)
+                levels = np.concatenate([field.levels, column.levels[new]])
+                fields[position] = dataclasses.replace(field, levels=levels)
+        return Schema(self.template, tuple(fields))
+
+    def encode(self, table: Table) -> Array:
+        """A new C-ordered matrix on ``table``'s device: float32 if all of it is, else float64.
+
+        For a table other than the one that the schema came from, call :meth:`widened` first.
+        """
+        xp = table.device.xp
+        with table.device.active():
+            if self.is_plain:
+                return xp.array(table.numbers(), order="C")
+            matrix = xp.empty((table.n_columns, table.n_rows))
+            for position, field in enumerate(self.fields):
+                matrix[position] = _encode(table.column(position), field, table.label(position))
+            return xp.ascontiguousarray(matrix.T)
+
+    def decode(self, matrix: Array, *, keep_device: bool = False) -> Any:
+        """Rows of the template's kind and dtypes, which may share ``matrix``'s memory.
+
+        A column whose dtype cannot hold its values, such as 2.5 in an integer column, stays float.
+        With ``keep_device`` an array stays where ``matrix`` is instead of where the template is.
+        """
+        template = self.template
+        if isinstance(template, FrameTable):
+            return _build_frame(template, self.fields, _moved(matrix, template))
+        if isinstance(template, SparseTable):
+            return type(template.native)(_narrowed(to_host(matrix), template.native.dtype))
+        if self.is_plain and template.is_numeric:
+            matrix = matrix if keep_device else _moved(matrix, template)
+            return _narrowed(matrix, template.native.dtype)
+        cells = cell_values(to_host(matrix), self.fields)
+        return (
+            cells.astype(template.native.dtype.kind)
+            if template.native.dtype.kind in "US"
+            else cells
+        )
+
+
+def _floats(table: Table) -> bool:
+    return bool(table.native.dtype.kind == "f")
+
+
+def _moved(matrix: Array, template: Table) -> Array:
+    same_side = is_device_array(matrix) == template.device.is_gpu
+    return matrix if same_side else template.device.put(matrix)
+
+
+def cell_values(matrix: np.ndarray, fields: tuple[Field, ...]) -> np.ndarray:
+    """An object array of what each cell stands for; the last axis runs over ``fields``."""
+    cells = matrix.astype(object)
+    for position, field in enumerate(fields):
+        numbers = matrix[..., position]
+        known = ~np.isnan(numbers)
+        if field.levels is not None:
+            cells[..., position][known] = field.levels[numbers[known].astype(np.intp)]
+        elif field.time_dtype is not None:
+            times = numbers[known].astype(np.int64).view(field.time_dtype)
+            cells[..., position][known] = as_levels(times)
+        elif field.kind != "float":
+            dtype = np.dtype(bool if field.kind == "boolean" else np.int64)
+            cells[..., position][known] = _narrowed(numbers[known], dtype).astype(object)
+    return cells
+
+
+def _encode(column: Column, field: Field, name: Any) -> Array:
+    if field.levels is not None:
+        column = column.with_levels()
+        assert column.levels is not None
+        codes = positions_in(column.levels, field.levels)
+        if (codes < 0).any() and (column.present_levels() & (codes < 0)).any():
+            raise InputError(f"Column {name!r} has values that its schema does not list.")
+        return column.look_up(codes)
+    numbers = column.numbers(name)
+    if field.time_dtype is not None and column.time_dtype not in (None, field.time_dtype):
+        own, wanted = (
+            np.timedelta64(1, np.datetime_data(c.time_dtype)[0]) for c in (column, field)
+        )  # type: ignore
+        return numbers * (own / wanted) if own > wanted else numbers / (wanted / own)
+    return numbers
+
+
+def _narrowed(numbers: Array, dtype: np.dtype) -> Array:
+    """``numbers`` as ``dtype`` if that changes none of them."""
+    if numbers.dtype == dtype:
+        return numbers
+    with np.errstate(invalid="ignore", over="ignore"):
+        narrow = numbers.astype(dtype)
+    same = narrow == numbers
+    if dtype.kind == "f":
+        same |= numbers != numbers
+    return narrow if same.all() else numbers
+
+
+def _build_frame(template: FrameTable, fields: tuple[Field, ...], matrix: Array) -> Any:
+    library = nw.get_native_namespace(template.frame)
+    if not template.is_pandas_like:
+        schema = template.frame.schema
+        series = {
+            key: _arrow_like_series(template, key, schema[key], field, matrix[:, position])
+            for position, (key, field) in enumerate(zip(template.keys, fields, strict=True))
+        }
+        is_polars = template.frame.implementation.is_polars()
+        return library.DataFrame(series) if is_polars else library.table(series)
+    dtypes = template.native.dtypes.tolist()
+    if set(dtypes) == {matrix.dtype}:
+        return library.DataFrame(matrix, columns=template.native.columns, copy=False)
+    by_column = array_module(matrix).ascontiguousarray(matrix.T)
+    built = {
+        position: _pandas_like_values(library, dtype, field, by_column[position])
+        for position, (dtype, field) in enumerate(zip(dtypes, fields, strict=True))
+    }
+    frame = library.DataFrame(built, copy=False)
+    frame.columns = template.native.columns
+    return frame
+
+
+def _codes(numbers: Array, missing: int) -> Array:
+    return array_module(numbers).where(numbers == numbers, numbers, missing).astype(np.int64)
+
+
+def _times(numbers: Array, field: Field) -> Array:
+    counts = _codes(numbers, 0)
+    counts[numbers != numbers] = np.iinfo(np.int64).min  # NaT
+    return counts.view(field.time_dtype)
+
+
+def _pandas_like_values(library: Any, dtype: Any, field: Field, numbers: Array) -> Any:
+    on_host = isinstance(numbers, np.ndarray)
+    if field.levels is not None:
+        if str(dtype) == "category":
+            if len(field.levels) > len(dtype.categories):
+                dtype = library.CategoricalDtype(list(field.levels), dtype.ordered)
+            if on_host:
+                return library.Categorical.from_codes(_codes(numbers, -1), dtype=dtype)
+        missing = [np.nan if on_host else None] * bool((numbers != numbers).any())
+        levels = library.Series(
+            [*field.levels, *missing], dtype=None if field.time_dtype else dtype
+        )
+        if field.time_dtype is None:
+            return levels.take(_codes(numbers, len(field.levels))).reset_index(drop=True)
+        series = levels.take(_codes(numbers, len(field.levels))).reset_index(drop=True)
+    elif field.time_dtype is not None:
+        series = library.Series(_times(to_host(numbers), field))
+    elif isinstance(dtype, np.dtype) and dtype.kind != "O" and on_host:
+        return _narrowed(numbers, dtype)
+    else:
+        series = library.Series(numbers)
+        if not _fits(numbers, getattr(dtype, "numpy_dtype", dtype)):
+            return series
+    if getattr(dtype, "tz", None) is not None:
+        series = series.dt.tz_localize("UTC")
+    return series.astype(dtype)
+
+
+def _fits(numbers: Array, dtype: Any) -> bool:
+    """Whether a nullable column of ``dtype`` can hold these numbers."""
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "fiub":
+        return isinstance(dtype, np.dtype)
+    return bool(_narrowed(numbers[numbers == numbers], dtype).dtype == dtype)
+
+
+def _arrow_like_series(
+    template: FrameTable, key: str, dtype: Any, field: Field, numbers: np.ndarray
+) -> Any:
+    library = nw.get_native_namespace(template.frame)
+    is_polars = template.frame.implementation.is_polars()
+    native_dtype = (
+        template.native.schema[key] if is_polars else template.native.schema.field(key).type
+    )
+
+    def series(values: Any, dtype: Any = None) -> Any:
+        if is_polars:
+            return library.Series(key, values, dtype, nan_to_null=True)
+        return library.chunked_array([library.array(values, dtype, from_pandas=True)])
+
+    if field.levels is not None and field.time_dtype is None:
+        if dtype == nw.Enum and is_polars:
+            native_dtype = library.Enum(list(field.levels))
+        levels = nw.from_native(series([*field.levels, None], native_dtype), series_only=True)
+        return levels[_codes(numbers, len(field.levels))].to_native()
+    if field.levels is not None:
+        times = np.array([*field.levels, "NaT"], field.time_dtype)
+        native = series(times[_codes(numbers, len(field.levels))]).cast(native_dtype)
+    elif field.time_dtype is not None:
+        native = series(_times(numbers, field)).cast(native_dtype)
+    else:
+        native = series(np.ascontiguousarray(numbers))
+        plain = "bool" if dtype == nw.Boolean else str(dtype).lower()
+        if plain not in np.sctypeDict or _fits(numbers, np.dtype(plain)):
+            native = native.cast(native_dtype) if field.kind != "text" else native
+    return native

@@ -1,0 +1,297 @@
+"""One view of every kind of table that users pass. Nothing here changes its input."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from cuexplain.core import columns
+from cuexplain.core.columns import Column
+from cuexplain.core.device import CPU, Array, Device, cupy, is_device_array, to_host
+from cuexplain.core.errors import InputError, InputTypeError, listing
+
+_KINDS = "a NumPy or CuPy array, a SciPy sparse matrix, or a pandas, polars, PyArrow or cuDF frame"
+
+
+class Table(abc.ABC):
+    """Rows and columns. Make one with :func:`as_table`.
+
+    Attributes
+    ----------
+    native
+        The two-dimensional array, CSR matrix or frame, of the kind that the user gave.
+    names
+        Column names as text, or None if the table has none.
+    is_row
+        Whether the user gave one row without a row axis, and so expects a result without one.
+    """
+
+    native: Any
+    names: tuple[str, ...] | None = None
+    device: Device = CPU
+    is_row = False
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.native.shape[0])
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.native.shape[1])
+
+    @property
+    def index(self) -> Any:
+        """The row labels of a pandas or cuDF frame, else None."""
+        return None
+
+    @property
+    def labels(self) -> list[str]:
+        """Column names to show: the table's own, or ``Feature 0`` and so on."""
+        return list(self.names or default_names(self.n_columns))
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether one float array holds every column as it is."""
+        return self.native.dtype.kind in "fiub"
+
+    def label(self, position: int) -> str | int:
+        return self.names[position] if self.names else int(position)
+
+    @abc.abstractmethod
+    def column(self, position: int) -> Column: ...
+
+    def numbers(self, positions: Sequence[int] | np.ndarray | None = None) -> Array:
+        """Columns (by default all) as a dense float array, which may share the input's memory."""
+        chosen = range(self.n_columns) if positions is None else positions
+        with self.device.active():
+            matrix = self.device.xp.empty((len(chosen), self.n_rows))
+            for row, position in zip(matrix, chosen, strict=True):
+                row[:] = self.column(position).numbers(self.label(position))
+        return matrix.T
+
+    def rows(self, which: slice | np.ndarray) -> Table:
+        """The rows in a slice, or at the positions in a host array."""
+        return self._like(self.native[which])
+
+    def select(self, positions: Sequence[int] | np.ndarray) -> Table:
+        names = self.names and tuple(self.names[p] for p in positions)
+        return self._like(self.native[:, np.asarray(positions, np.intp)], names)
+
+    def copy(self) -> Table:
+        """A table that later changes to the user's object do not reach."""
+        return self._like(self.native.copy())
+
+    def on_host(self) -> Table:
+        return self
+
+    def _like(self, native: Any, names: tuple[str, ...] | None = None) -> Table:
+        table = as_table(native)
+        table.names = names or self.names
+        return table
+
+
+class ArrayTable(Table):
+    def __init__(self, array: Array, names: tuple[str, ...] | None = None) -> None:
+        if array.ndim not in (1, 2):
+            raise InputError(f"A table has rows and columns, but this has shape {array.shape}.")
+        self.is_row = array.ndim == 1
+        self.native = array[None] if self.is_row else array
+        self.names = names
+        self.device = Device.of(array)
+
+    def column(self, position: int) -> Column:
+        return columns.from_array(self.native[:, position], self.label(position))
+
+    def numbers(self, positions: Sequence[int] | np.ndarray | None = None) -> Array:
+        if not self.is_numeric:
+            return super().numbers(positions)
+        with self.device.active():
+            return _floats(self.native if positions is None else self.native[:, positions])
+
+    def on_host(self) -> Table:
+        return self._like(to_host(self.native))
+
+
+class SparseTable(Table):
+    def __init__(self, matrix: Any) -> None:
+        self.is_row = matrix.ndim == 1
+        self.native = (matrix.reshape(1, -1) if self.is_row else matrix).tocsr()
+        if not self.is_numeric:
+            raise InputTypeError(f"A sparse matrix must hold real numbers, not {matrix.dtype}.")
+
+    def column(self, position: int) -> Column:
+        return columns.from_array(self.native[:, [position]].toarray()[:, 0], position)
+
+    def numbers(
+        self, positions: Sequence[int] | np.ndarray | None = None, absent: float = 0.0
+    ) -> Array:
+        """As for any table; entries that are not stored become ``absent``."""
+        chosen = self.native if positions is None else self.native[:, positions]
+        dense = _floats(chosen.toarray())
+        if absent != 0:
+            stored = np.zeros(dense.shape, bool)
+            stored[np.repeat(np.arange(len(dense)), np.diff(chosen.indptr)), chosen.indices] = True
+            dense[~stored] = absent
+        return dense
+
+
+class FrameTable(Table):
+    def __init__(self, native: Any) -> None:
+        self.native = native
+        self.is_pandas_like = hasattr(native, "iloc")
+        labels = getattr(native, "column_names", None) if not self.is_pandas_like else None
+        labels = native.columns if labels is None else labels
+        self.keys = labels if isinstance(labels, list) else labels.tolist()
+        self.names = tuple(map(str, self.keys))
+        if len(set(self.names)) < len(self.names):
+            repeated = [name for name, n in collections.Counter(self.names).items() if n > 1]
+            raise InputError(f"Column names must differ, but {listing(repeated)} repeats. Rename.")
+        if nw.dependencies.is_cudf_dataframe(native):
+            self.device = Device(cupy().cuda.runtime.getDevice())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrameTable, (self.native,), {"is_row": self.is_row}
+
+    @functools.cached_property
+    def frame(self) -> nw.DataFrame[Any]:
+        return nw.from_native(self.native, eager_only=True)
+
+    @property
+    def index(self) -> Any:
+        return self.native.index if self.is_pandas_like else None
+
+    @functools.cached_property
+    def is_numeric(self) -> bool:  # type: ignore[override]
+        if self.is_pandas_like:
+            dtypes = set(self.native.dtypes.tolist() if self.keys else ())
+            return all(isinstance(d, np.dtype) and d.kind in "fiub" for d in dtypes)
+        return all(d.is_float() or d.is_integer() for d in self.frame.schema.values())
+
+    def column(self, position: int) -> Column:
+        return columns.from_series(self.frame.get_column(self.keys[position]))
+
+    def numbers(self, positions: Sequence[int] | np.ndarray | None = None) -> Array:
+        if self.device.is_gpu or not self.is_numeric:
+            return super().numbers(positions)
+        native = self.native if positions is None else self.select(positions).native
+        if not self.is_pandas_like:
+            matrix = nw.from_native(native, eager_only=True).to_numpy() if native.shape[1] else None
+            return super().numbers(positions) if matrix is None else _floats(matrix)
+        all_single = set(native.dtypes.tolist()) == {np.dtype(np.float32)}
+        return native.to_numpy(np.float32 if all_single else np.float64)
+
+    def rows(self, which: slice | np.ndarray) -> Table:
+        if self.is_pandas_like:
+            return FrameTable(self.native.iloc[which])
+        return FrameTable(self.frame[which].to_native())
+
+    def select(self, positions: Sequence[int] | np.ndarray) -> Table:
+        if self.is_pandas_like:
+            return FrameTable(self.native.iloc[:, list(positions)])
+        return FrameTable(self.native.select([self.keys[p] for p in positions]))
+
+    def copy(self) -> Table:
+        if self.is_pandas_like:
+            return FrameTable(self.native.copy())
+        return self.rows(np.arange(self.n_rows))  # they may share memory with a NumPy array
+
+    def on_host(self) -> Table:
+        return FrameTable(self.native.to_pandas()) if self.device.is_gpu else self
+
+
+def _floats(array: Array) -> Array:
+    return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+
+
+@functools.lru_cache(maxsize=8)
+def default_names(count: int) -> tuple[str, ...]:
+    return tuple(f"Feature {position}" for position in range(count))
+
+
+def as_table(data: Any, what: str = "X") -> Table:
+    """View ``data`` as a table; ``what`` names the argument in errors."""
+    if type(data) is np.ndarray and data.dtype.names is None and data.ndim:
+        return ArrayTable(data)
+    if isinstance(data, Table):
+        return data
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(data):
+        return SparseTable(data)
+    known = nw.dependencies
+    if known.is_pandas_like_series(data):
+        row = FrameTable(
+            data.to_frame().T.infer_objects() if data.dtype == object else data.to_frame().T
+        )
+        row.is_row = True
+        return row
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.RecordBatch):
+        return FrameTable(arrow.Table.from_batches([data]))
+    if known.is_pandas_like_dataframe(data) or known.is_polars_dataframe(data):
+        return FrameTable(data)
+    if known.is_pyarrow_table(data):
+        return FrameTable(data)
+    if hasattr(data, "compute") or hasattr(data, "collect"):
+        raise InputTypeError(
+            f"{what} is a lazy {type(data).__name__}. Collect it first, or use cuexplain.dask."
+        )
+    data = data.detach() if hasattr(data, "detach") else data  # a torch tensor
+    if is_device_array(data):
+        return ArrayTable(cupy().asarray(data))
+    if not (isinstance(data, (list, tuple)) or hasattr(data, "__array__")):
+        raise InputTypeError(f"{what} must be {_KINDS}, not {type(data).__name__}.")
+    return _host_array_table(data, what)
+
+
+def _host_array_table(data: Any, what: str) -> ArrayTable:
+    if isinstance(data, np.ma.MaskedArray):
+        return ArrayTable(np.where(np.ma.getmaskarray(data), np.nan, data.data))
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise InputError(f"{what} must have the same number of values in each row.") from error
+    if array.dtype.names:
+        return ArrayTable(np.array(array.tolist(), object), array.dtype.names)
+    if array.dtype.kind in "US" and isinstance(data, (list, tuple)):
+        array = np.array(data, object)  # or the numbers beside the text would become text
+    return ArrayTable(array)
+
+
+def match_columns(
+    table: Table, names: Sequence[str] | None, count: int, owner: str, what: str = "X"
+) -> np.ndarray | None:
+    """Where each of ``owner``'s columns stands in ``table``; None if they stand in order.
+
+    Columns are matched by name when both sides have names, else by position.
+    """
+    own = table.names
+    if own is not None and names is not None and own != tuple(names):
+        wanted, position = set(names), {name: p for p, name in enumerate(own)}
+        unnamed = _is_numbering(own) or _is_numbering(names)
+        if wanted == position.keys():
+            return np.array([position[name] for name in names], np.intp)
+        if not (unnamed and wanted.isdisjoint(own)):
+            missing = [name for name in names if name not in position]
+            surplus = [name for name in own if name not in wanted]
+            faults = [f"lacks {listing(missing)}"] * bool(missing)
+            faults += [f"has surplus {listing(surplus)}"] * bool(surplus)
+            raise InputError(
+                f"The columns of {what} differ from those of {owner}: it {' and '.join(faults)}. "
+                f"Pass exactly the columns of {owner}, in any order."
+            )
+    if table.n_columns != count:
+        raise InputError(
+            f"{what} has {table.n_columns} columns but {owner} has {count}. "
+            f"Pass the same columns as {owner} has."
+        )
+    return None
+
+
+def _is_numbering(names: Sequence[str]) -> bool:
+    """Whether these are the labels that pandas gives to the columns of a bare array."""
+    return all(name == str(position) for position, name in enumerate(names))

@@ -1,0 +1,1 @@
+"""Attributions for differentiable models."""

@@ -1,0 +1,1 @@
+"""numba kernels. Each has a twin of the same signature in ``kernels.cuda``."""

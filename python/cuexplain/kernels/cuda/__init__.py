@@ -1,0 +1,1 @@
+"""Launchers of the CUDA kernels. Each has a twin of the same signature in ``kernels.cpu``."""

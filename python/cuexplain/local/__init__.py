@@ -1,0 +1,1 @@
+"""Surrogates, rules and counterfactuals for single rows."""

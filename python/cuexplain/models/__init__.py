@@ -1,0 +1,1 @@
+"""What cuexplain knows of each library: its trees, and how to call it."""

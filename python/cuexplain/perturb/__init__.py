@@ -1,0 +1,1 @@
+"""Backgrounds, and predictions on rows mixed from two sources."""

@@ -1,0 +1,77 @@
+"""Weighted rows that stand for "feature unknown"."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import to_host
+from cuexplain.core.errors import InputError, check_count
+from cuexplain.core.table import Table, as_table
+
+
+class Background:
+    """Background rows with weights. Every explainer accepts one as ``data``.
+
+    Attributes
+    ----------
+    data
+        A copy of the rows, as the kind of table that was given.
+    weights
+        One weight per row, scaled to sum to 1. Equal by default.
+    """
+
+    def __init__(self, data: Any, weights: Any = None) -> None:
+        self.table: Table = as_table(data, "The background").copy()
+        n_rows = self.table.n_rows
+        if n_rows == 0 or self.table.n_columns == 0:
+            raise InputError("The background is empty. Pass at least one row and one column.")
+        self.weights = np.full(n_rows, 1 / n_rows) if weights is None else _shares(weights, n_rows)
+
+    @property
+    def data(self) -> Any:
+        return self.table.native
+
+    def __len__(self) -> int:
+        return self.table.n_rows
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self)} rows, {self.table.n_columns} columns)"
+
+
+def _shares(weights: Any, n_rows: int) -> np.ndarray:
+    try:
+        weights = to_host(weights).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Background weights must be numbers: {error}.") from error
+    if weights.shape != (n_rows,):
+        raise InputError(f"The background has {n_rows} rows but weights of shape {weights.shape}.")
+    if (weights < 0).any():
+        raise InputError(f"Background weights cannot be negative, but one is {weights.min()}.")
+    if not np.isfinite(weights).all() or not weights.any():
+        raise InputError("Background weights must be finite, and not all zero.")
+    weights = weights / weights.max()
+    return weights / weights.sum()
+
+
+def as_background(data: Any, masker: Any = None) -> Background:
+    """The background behind a ``data=`` or ``masker=`` argument; shap's own objects work too."""
+    if data is not None and masker is not None:
+        raise InputError("Pass the background as data= or as masker=, not as both.")
+    data = masker if data is None else data
+    if data is None:
+        raise InputError("This method needs background rows. Pass some training rows as data=.")
+    if isinstance(data, Background):
+        return data
+    if type(data).__module__.startswith("shap.") and hasattr(data, "data"):
+        return Background(data.data, getattr(data, "weights", None))
+    return Background(data)
+
+
+def sample(X: Any, nsamples: int = 100, random_state: int | None = 0) -> Any:
+    """At most ``nsamples`` rows of ``X``, drawn without replacement, as the same kind of table."""
+    table = as_table(X)
+    count = min(check_count("nsamples", nsamples), table.n_rows)
+    chosen = np.random.default_rng(random_state).choice(table.n_rows, count, replace=False)
+    return table.rows(np.sort(chosen)).native
