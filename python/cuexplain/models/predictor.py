@@ -11,7 +11,7 @@ import numpy as np
 
 from cuexplain.core.device import Array, array_module, cupy, is_device_array
 from cuexplain.core.errors import ModelError, UnsupportedModelError, check_choice
-from cuexplain.core.table import FrameTable, as_table
+from cuexplain.core.table import FrameTable, Table, as_table
 from cuexplain.models import libraries
 
 RESPONSES = ("auto", "raw", "probability")
@@ -93,9 +93,15 @@ class Predictor:
         """Whatever the model returns, such as class labels, once its columns are in its order."""
         if self.column_names is not None and not hasattr(rows, "dtype"):
             table = as_table(rows)
-            order = libraries.match_model_columns(table, self.column_names, len(self.column_names))
+            order = self.column_order(table)
             rows = rows if order is None else table.select(order).native
         return self._function(rows)
+
+    def column_order(self, table: Table, what: str = "X") -> np.ndarray | None:
+        """Where each of the model's columns stands in ``table``; None if they stand in order."""
+        if self.column_names is None:
+            return None
+        return libraries.match_model_columns(table, self.column_names, len(self.column_names), what)
 
 
 def _choose_method(model: Any, response: str) -> tuple[str, Callable[[Any], Any]]:

@@ -1,0 +1,307 @@
+"""A model's predictions on rows mixed from two sources, in batches of bounded size."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from cuexplain import kernels
+from cuexplain.core.batching import MIB, Advance, allocate_result, batches, check_n_jobs
+from cuexplain.core.device import CPU, Array, Device, choose_device, gpu_problem, to_host
+from cuexplain.core.errors import InputError, ModelError
+from cuexplain.core.schema import Schema
+from cuexplain.core.table import FrameTable, SparseTable, Table
+from cuexplain.models import libraries
+from cuexplain.models.predictor import Predictor
+from cuexplain.perturb import sparse
+
+# A batch's most bytes and rows. A model's own arrays are a multiple of its input (a layer of 256
+# float64 units on 2**16 rows is 128 MiB), so both stay well under the budget of 512 MiB.
+_CPU_BATCH = 16 * MIB, 2**16
+_GPU_BATCH = 128 * MIB, 2**19
+
+Block = tuple[slice, slice, Array]
+
+
+class Mixer:
+    """Calls a model on encoded rows, and on rows that take some columns from other rows.
+
+    Sources are *encoded* matrices (see ``Schema``). A *mask* has one boolean per column: True keeps
+    the cell of ``first``, False takes that of ``second``. Arguments may be on any device.
+    Predictions are float64 on :attr:`device`, with the outputs along the last axis; do your own
+    arithmetic on them inside ``with mixer.device.active()``, using ``mixer.device.xp``.
+
+    ::
+
+        mixer = Mixer(Predictor(model, data_on_gpu=data.device.is_gpu), data, device)
+        background = mixer.encode(data)
+        mixer = mixer.widened(X)        # X, with its columns in data's order, may have new levels
+        rows = mixer.encode(X)
+        mixer.predict(rows)                                 # (rows, outputs)
+        mixer.cross(rows, background, masks)                # (rows, masks, outputs)
+        mixer.cross_mean(rows, background, masks)           # (masks, outputs)
+        mixer.paired(rows, rows, mask, second_rows=order)   # (rows, outputs)
+
+    The ``*_blocks`` methods yield the same predictions a batch at a time, for other reductions.
+    The model is always called from the caller's thread, on rows that it may keep or overwrite.
+
+    Parameters
+    ----------
+    table
+        The model gets rows of this table's kind, dtypes and column order.
+    device
+        A user's ``device=``. ``"auto"`` mixes where the model runs.
+    n_jobs
+        Threads for building a batch on the CPU.
+    """
+
+    def __init__(
+        self, predictor: Predictor, table: Table, device: str = "auto", n_jobs: int | None = None
+    ) -> None:
+        self.predictor, self.n_jobs = predictor, check_n_jobs(n_jobs)
+        self.device = choose_device(device, table.device)
+        self._model_device = _model_device(predictor, table, self.device)
+        if device == "auto":
+            self.device = self._model_device
+        self.schema = Schema.of(table)
+        self._function: Callable[[Any], Array] = predictor
+        self._columns: np.ndarray | None = None
+
+    def _with(self, **changes: Any) -> Mixer:
+        mixer = copy.copy(self)
+        vars(mixer).update(changes)
+        return mixer
+
+    def widened(self, table: Table) -> Mixer:
+        """A mixer that can also encode ``table``. Matrices encoded before stay valid."""
+        return self if self.schema.is_plain else self._with(schema=self.schema.widened(table))
+
+    def calling(self, function: Callable[[Any], Array]) -> Mixer:
+        """A mixer that calls ``function`` on the model's rows, in place of the predictor.
+
+        It must return a (rows, outputs) array of numbers: class labels turned into codes, say.
+        """
+        return self._with(_function=function)
+
+    def narrowed(self, columns: np.ndarray) -> Mixer:
+        """For sparse data, a mixer whose matrices hold only these sorted columns.
+
+        The model still gets rows of full width, with nothing stored in the other columns.
+        """
+        return self._with(_columns=columns)
+
+    @property
+    def width(self) -> int:
+        return len(self.schema.fields if self._columns is None else self._columns)
+
+    @property
+    def batch_rows(self) -> int:
+        """The most rows that the model gets in one call."""
+        most_bytes, most_rows = _GPU_BATCH if self._model_device.is_gpu else _CPU_BATCH
+        return max(1, min(most_rows, most_bytes // (8 * max(1, self.width))))
+
+    def encode(self, table: Table) -> Array:
+        """``table`` as a new dense matrix on :attr:`device`: float32 if it all is, else float64."""
+        if isinstance(table, SparseTable):
+            return self.device.put(sparse.encode(table.native, self._columns))
+        table = table if self._columns is None else table.select(self._columns)
+        return self.device.put(self.schema.encode(table))
+
+    def model_rows(self, matrix: Array) -> Any:
+        """An encoded matrix as the model takes it, which may share the matrix's memory."""
+        schema, template = self.schema, self.schema.template
+        if isinstance(template, SparseTable):
+            return sparse.decode(to_host(matrix), template.native, self._columns)
+        if not self._model_device.is_gpu:
+            schema = Schema(template.on_host(), schema.fields) if template.device.is_gpu else schema
+            return schema.decode(to_host(matrix))
+        matrix = self._model_device.put(matrix)
+        if isinstance(template, FrameTable) and not template.device.is_gpu:
+            order = self.predictor.column_order(template)  # a device array has no names
+            return matrix if order is None else self._model_device.put(matrix[:, order])
+        return schema.decode(matrix, keep_device=True)
+
+    def _call(self, matrix: Array) -> Array:
+        with self._model_device.active():
+            return self.device.put(self._function(self.model_rows(matrix)), np.float64)
+
+    def predict(self, matrix: Array, advance: Advance | None = None) -> Array:
+        """(rows, outputs) for an encoded matrix of at least one row. ``advance`` counts rows."""
+        blocks = (
+            (rows, self._call(matrix[rows].copy()))
+            for rows in batches(len(matrix), self.batch_rows)
+        )
+        return self._gather(blocks, (len(matrix),), advance)
+
+    def cross_blocks(
+        self, first: Array, second: Array, masks: Array, second_rows: Array | None = None
+    ) -> Iterator[Block]:
+        """Every row of ``first`` under every entry of a design, a batch at a time.
+
+        Entry ``e`` is ``masks[e]`` with ``second[second_rows[e]]``, by default with ``second[e]``.
+        A one-dimensional mask serves every entry. Yields ``(rows, entries, predictions)``: two
+        slices and a (rows, entries, outputs) array. A row's entries all come before later rows'.
+        """
+        first, second = self._sources(first, second)
+        second_rows = self._positions(second_rows, len(second))
+        masks, n_entries = self._masks(masks), len(second_rows)
+        if len(masks) not in (1, n_entries):
+            raise InputError(f"There are {len(masks)} masks for {n_entries} entries.")
+        mix, xp = kernels.twin("mix", self.device), self.device.xp
+        for rows in batches(len(first), self.batch_rows // max(1, n_entries)):
+            for entries in batches(n_entries, self.batch_rows):
+                count = entries.stop - entries.start
+                with self.device.active():
+                    chosen = masks[entries] if len(masks) > 1 else xp.tile(masks, (count, 1))
+                    mixed = mix.cross(
+                        first[rows], second, second_rows[entries], chosen, self.n_jobs
+                    )
+                    predictions = self._call(mixed)
+                yield rows, entries, predictions.reshape(-1, count, predictions.shape[1])
+
+    def cross(
+        self,
+        first: Array,
+        second: Array,
+        masks: Array,
+        second_rows: Array | None = None,
+        advance: Advance | None = None,
+    ) -> Array:
+        """All of :meth:`cross_blocks` as (rows, entries, outputs). ``advance`` counts mixed rows."""
+        blocks = self.cross_blocks(first, second, masks, second_rows)
+        shape = len(first), len(second if second_rows is None else second_rows)
+        return self._gather((((r, e), block) for r, e, block in blocks), shape, advance)
+
+    def cross_mean(
+        self,
+        first: Array,
+        second: Array,
+        masks: Array,
+        second_rows: Array | None = None,
+        weights: Array | None = None,
+        advance: Advance | None = None,
+    ) -> Array:
+        """:meth:`cross` averaged over the rows of ``first``, as (entries, outputs)."""
+        n_entries = len(second if second_rows is None else second_rows)
+        shares = np.ones(len(first)) if weights is None else weights
+        shares, mean = self.device.put(shares / shares.sum(), np.float64), None
+        for rows, entries, block in self.cross_blocks(first, second, masks, second_rows):
+            if mean is None:
+                mean = allocate_result((n_entries, block.shape[2]), device=self.device)
+            _check_outputs(block, mean)
+            with self.device.active():
+                mean[entries] += self.device.xp.tensordot(shares[rows], block, 1)
+            if advance:
+                advance(block.shape[0] * block.shape[1])
+        return mean
+
+    def paired_blocks(
+        self,
+        first: Array,
+        second: Array,
+        masks: Array,
+        first_rows: Array | None = None,
+        second_rows: Array | None = None,
+        mask_rows: Array | None = None,
+    ) -> Iterator[tuple[slice, Array]]:
+        """Yields ``(rows, predictions)``, where row ``r`` mixes ``first[first_rows[r]]`` with
+        ``second[second_rows[r]]`` under ``masks[mask_rows[r]]``.
+
+        Positions default to all rows in order. A source of one row, or one mask, serves every row.
+        """
+        sources = *self._sources(first, second), self._masks(masks)
+        given = first_rows, second_rows, mask_rows
+        count = _paired_count(sources, given)
+        positions = [
+            self._positions(np.zeros(count, np.int64) if len(source) == 1 else rows, len(source))
+            for source, rows in zip(sources, given, strict=True)
+        ]
+        if any(len(rows) != count for rows in positions):
+            raise InputError(f"Cannot pair {[len(rows) for rows in positions]} rows and masks.")
+        mix = kernels.twin("mix", self.device)
+        for part in batches(count, self.batch_rows):
+            with self.device.active():
+                mixed = mix.paired(*sources, *(rows[part] for rows in positions), self.n_jobs)
+                predictions = self._call(mixed)
+            yield part, predictions
+
+    def paired(
+        self,
+        first: Array,
+        second: Array,
+        masks: Array,
+        first_rows: Array | None = None,
+        second_rows: Array | None = None,
+        mask_rows: Array | None = None,
+        advance: Advance | None = None,
+    ) -> Array:
+        """All of :meth:`paired_blocks` as (rows, outputs). ``advance`` counts mixed rows."""
+        sources, given = (first, second, self._masks(masks)), (first_rows, second_rows, mask_rows)
+        blocks = self.paired_blocks(*sources, *given)
+        return self._gather(blocks, (_paired_count(sources, given),), advance)
+
+    def _gather(
+        self, blocks: Iterator[tuple[Any, Array]], shape: tuple[int, ...], advance: Advance | None
+    ) -> Array:
+        whole = None
+        for where, block in blocks:
+            if advance:
+                advance(block.size // block.shape[-1])
+            if block.shape[:-1] == shape:
+                return block
+            if whole is None:
+                whole = allocate_result((*shape, block.shape[-1]), device=self.device)
+            _check_outputs(block, whole)
+            with self.device.active():
+                whole[where] = block
+        if whole is None:
+            raise InputError("There are no rows to predict. Pass at least one.")
+        return whole
+
+    def _sources(self, first: Array, second: Array) -> tuple[Array, Array]:
+        if not first.shape[1:] == second.shape[1:] == (self.width,):
+            raise InputError(f"Cannot mix shapes {first.shape} and {second.shape}.")
+        dtype = np.float32 if first.dtype == second.dtype == np.float32 else np.float64
+        return self.device.put(first, dtype), self.device.put(second, dtype)
+
+    def _masks(self, masks: Array) -> Array:
+        masks = self.device.put(masks, bool)
+        if masks.shape[-1] != self.width:
+            raise InputError(f"Masks have {masks.shape[-1]} columns, not {self.width}.")
+        return masks if masks.ndim == 2 else masks[None]
+
+    def _positions(self, rows: Array | None, count: int) -> Array:
+        if rows is not None and len(rows) and not 0 <= int(rows.min()) <= int(rows.max()) < count:
+            raise InputError(f"Row positions must be from 0 to {count - 1}.")  # kernels trust them
+        return self.device.put(np.arange(count) if rows is None else rows, np.int64)
+
+
+def _model_device(predictor: Predictor, table: Table, chosen: Device) -> Device:
+    """Where the rows that the model gets should be."""
+    if not predictor.is_gpu_model:
+        return CPU
+    if table.device.is_gpu:
+        return chosen if chosen.is_gpu else table.device
+    # Sparse rows, text, categories, and the names that a pipeline selects by need host tables.
+    needs_names = table.names is not None and libraries.is_a(predictor.estimator, "Pipeline")
+    if isinstance(table, SparseTable) or needs_names or not Schema.of(table).is_plain:
+        return CPU
+    if predictor.estimator is not None and gpu_problem(chosen.gpu):
+        return CPU  # every library's GPU models also take host rows
+    return chosen if chosen.is_gpu else choose_device("cuda")
+
+
+def _paired_count(sources: tuple[Array, ...], given: tuple[Array | None, ...]) -> int:
+    counts = [len(rows) for rows in given if rows is not None]
+    return max(counts or map(len, sources))
+
+
+def _check_outputs(block: Array, earlier: Array) -> None:
+    if block.shape[-1] != earlier.shape[-1]:
+        raise ModelError(
+            f"The model returned {earlier.shape[-1]} outputs for some rows and "
+            f"{block.shape[-1]} for others. It must always return the same number."
+        )
