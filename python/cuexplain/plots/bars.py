@@ -1,0 +1,147 @@
+"""Bar charts of importance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import to_host
+from cuexplain.core.errors import InputError, InputTypeError
+from cuexplain.core.explanation import Explanation
+from cuexplain.plots import canvas, text
+from cuexplain.plots.canvas import Axes
+from cuexplain.plots.inputs import Attributions, Ranking, attributions, explanation_of
+
+
+def bar(
+    shap_values: Any,
+    max_display: int | None = 10,
+    order: Any = None,
+    *,
+    signed: bool = False,
+    show_data: bool | str = "auto",
+    color: Any = None,
+    title: str | None = None,
+    output: Any = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Mean absolute contribution of each feature, or the signed contributions of one row.
+
+    Parameters
+    ----------
+    shap_values
+        An explanation, or a dict of them by cohort. Three or more outputs are stacked.
+    max_display
+        The most bars to draw, the last one summing the other features. None draws all.
+    order
+        Names or positions from the top down, or a score for each feature: ``e.abs.max(0)``.
+    signed
+        Draw the mean instead of the mean absolute value.
+    show_data
+        Whether one row's labels give its feature values.
+    """
+    series, stacked = _series(shap_values, output)
+    first = next(iter(series.values()))
+    is_row = not first.has_rows
+    sizes = np.array([part.mean_abs for part in series.values()])
+    ranking = Ranking.of(first.names, sizes.sum(axis=0), max_display, order)
+    if is_row or signed:
+        sizes = np.array([part.values.mean(axis=0, dtype=float) for part in series.values()])
+    lengths = ranking.fold(sizes)
+    stacked = stacked and bool((lengths >= 0).all())
+    count, lanes = lengths.shape[1], 1 if stacked else len(series)
+    axes = canvas.start(ax, canvas.height_of(count, max(0.36, 0.17 * lanes)))
+    rows, span = np.arange(count), float(abs(lengths).max())
+    has_sign = signed or (is_row and (first.encoded is not None or bool((lengths < 0).any())))
+    for place, row in enumerate(lengths):
+        paint: Any = canvas.sign_colors(row) if has_sign else [canvas.BLUE] * count
+        if len(ranking.rest) and not has_sign:
+            paint[-1] = canvas.PALE
+        paint = canvas.series_color(place) if len(series) > 1 else color or paint
+        y = rows + (0 if stacked else (place - (lanes - 1) / 2) * 0.76 / lanes)
+        left = lengths[:place].sum(axis=0) if stacked else 0
+        axes.barh(y, row, 0.72 / lanes, left, color=paint)
+        if not stacked:
+            spread = np.zeros(count)
+            if is_row and len(series) == 1 and first.errors is not None:
+                spread[: len(ranking.shown)] = first.errors[0, ranking.shown]
+            _write_lengths(axes, y, row, spread, span, has_sign)
+    if stacked:
+        _write_lengths(axes, rows, lengths.sum(axis=0), np.zeros(count), span, False)
+    with_values = is_row and show_data and not isinstance(shap_values, Mapping)
+    canvas.name_rows(
+        axes, first.row_labels(ranking) if with_values else ranking.labels(first.names)
+    )
+    if len(series) > 1:
+        canvas.legend(axes, [(n, canvas.series_color(p), "s") for p, n in enumerate(series)])
+    prefix = "C" if is_row else "Mean c" if signed else "Mean absolute c"
+    canvas.label(axes, x=f"{prefix}ontribution to {first.scale}")
+    return canvas.finish(axes, ax, show, title)
+
+
+def _series(source: Any, output: Any) -> tuple[dict[Any, Attributions], bool]:
+    """What to draw side by side, and whether those are the outputs of one model."""
+    if isinstance(source, Mapping):
+        cohorts = {name: attributions(part, output) for name, part in source.items()}
+        kinds = {(tuple(sorted(p.names)), p.scale, p.has_rows) for p in cohorts.values()}
+        if len(kinds) != 1:
+            raise InputError("Give one or more cohorts, all with the same features and scale.")
+        names = next(iter(cohorts.values())).names
+        for name, part in cohorts.items():
+            if part.names != names:
+                cohorts[name] = part.take(features=[part.names.index(n) for n in names])
+        return cohorts, False
+    whole: Explanation = explanation_of(source)
+    if whole.size("output") <= 2 or output is not None:
+        return {None: attributions(whole, output)}, False
+    parts = (whole[..., p].replaced(output_names=None) for p in range(whole.size("output")))
+    return dict(zip(whole.output_labels, map(attributions, parts), strict=True)), True
+
+
+def _write_lengths(
+    ax: Axes, y: np.ndarray, lengths: np.ndarray, spread: np.ndarray, span: float, signed: bool
+) -> None:
+    """Each bar's number at its end, past a whisker of ``spread`` if it has one."""
+    if (has := spread > 0).any():
+        ax.errorbar(lengths[has], y[has], xerr=spread[has], fmt="none", ecolor=canvas.SLATE)
+    for row, length, reach in zip(y, lengths, np.nan_to_num(spread), strict=True):
+        side = -1 if length < 0 else 1
+        canvas.note(ax, text.number(length, span, signed=signed), length + side * reach, row, side)
+    ax.margins(x=0.2 if (lengths < 0).any() else 0.12)
+    canvas.rule(ax)
+
+
+def importance(
+    result: Any,
+    max_display: int | None = 15,
+    *,
+    title: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Bars for permutation, drop-column or impurity importance, or for coefficients.
+
+    The ``max_display`` features of largest magnitude are drawn. Whiskers reach one standard
+    deviation over the repeats.
+    """
+    if not hasattr(result, "importances_mean"):
+        raise InputTypeError(
+            "plots.importance takes the result of permutation_importance or the like. "
+            "For an Explanation use plots.bar."
+        )
+    names, means = list(result.feature_names), to_host(result.importances_mean)
+    ranking = Ranking.of(names, abs(means), max_display, rest=False)
+    shown = ranking.shown[np.argsort(-means[ranking.shown], kind="stable")]
+    lengths, rows = means[shown], np.arange(len(shown))
+    spread = 0 * means if result.importances_std is None else to_host(result.importances_std)
+    axes = canvas.start(ax, canvas.height_of(len(shown)) + 0.3)
+    has_sign = bool((lengths < 0).any())
+    axes.barh(rows, lengths, 0.72, color=canvas.sign_colors(lengths) if has_sign else canvas.BLUE)
+    _write_lengths(axes, rows, lengths, spread[shown], np.nanmax(abs(lengths)), has_sign)
+    canvas.name_rows(axes, text.short_names([names[position] for position in shown]))
+    canvas.label(axes, x=text.printable(result.scale))
+    cut = f", top {len(shown)} of {len(names):,}" if len(shown) < len(names) else ""
+    return canvas.finish(axes, ax, show, title or text.sentence(result.method) + cut)

@@ -1,0 +1,192 @@
+"""One feature's contribution against its value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.columns import as_levels
+from cuexplain.core.device import to_host
+from cuexplain.core.errors import InputError
+from cuexplain.core.explanation import Explanation
+from cuexplain.core.schema import Field, Schema
+from cuexplain.core.table import as_table
+from cuexplain.plots import canvas, encodings, text
+from cuexplain.plots.canvas import Axes
+from cuexplain.plots.inputs import Attributions, Feature, attributions, explanation_of
+from cuexplain.plots.thinning import sample_rows, thinned
+
+_DOTS = 6000
+_MOST_PANELS = 24
+_MOST_CANDIDATES = 100
+
+
+def scatter(
+    shap_values: Any,
+    color: Any = None,
+    hist: bool = True,
+    *,
+    cmap: Any = None,
+    dot_size: float = 10,
+    x_jitter: float | str = "auto",
+    alpha: float = 1.0,
+    xmin: Any = None,
+    xmax: Any = None,
+    ymin: Any = None,
+    ymax: Any = None,
+    ylabel: str | None = None,
+    title: str | None = None,
+    output: Any = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """A feature's contribution against its value: ``scatter(e[:, "income"], color=e[:, "age"])``.
+
+    Categories are sorted by their mean contribution, which a dash marks. Missing values have a
+    strip of their own. Several features give an array of axes, one each.
+
+    Parameters
+    ----------
+    color
+        Another feature, a value for each row, or one colour. Given a whole explanation, the
+        feature that best accounts for the vertical spread is used.
+    hist
+        Whether to show along the bottom how the feature's values are spread.
+    x_jitter
+        From 0 to 1, how far dots with equal values are moved apart.
+    xmin, xmax, ymin, ymax
+        Limits, as numbers or as ``"percentile(99)"``.
+    """
+    given = attributions(shap_values, output)
+    if given.encoded is None:
+        raise InputError("This plot needs the features' values. Pass an Explanation with data.")
+    panels = _panels(ax, len(given.names))
+    for position, axes in enumerate(panels):
+        feature, y = given.feature(position), given.column(position)
+        assert feature is not None
+        placed = encodings.place(feature, y, (xmin, xmax), hist)
+        inside = np.flatnonzero(~np.isnan(placed.x))
+        rows = inside[thinned(_DOTS, placed.x[inside], y[inside])]
+        shake = np.random.default_rng(0).uniform(-1, 1, len(rows)) * placed.slack[rows]
+        x = placed.x[rows] + shake * (1 if x_jitter == "auto" else float(x_jitter))
+        dots = {"s": dot_size, "alpha": alpha, "linewidth": 0, "rasterized": len(rows) > 300}
+        paint = _paint(color, feature, y, rows)
+        if isinstance(paint, Feature):
+            _draw_by_feature(axes, x, y[rows], encodings.ordered(paint), cmap, dots)
+        else:
+            axes.scatter(x, y[rows], color=paint, **dots)
+        axes.axhline(0, color=canvas.GREY, linewidth=0.8, zorder=0.9)
+        low, high = axes.get_ylim()
+        placed.mark(axes)
+        axes.set_ylim(encodings.bound(ymin, y, low), encodings.bound(ymax, y, high))
+        canvas.label(axes, y=ylabel or text.wrapped(given.axis_label, 34))
+    canvas.finish(panels[0], ax, show, title)
+    return panels[0] if len(panels) == 1 else np.array(panels)
+
+
+def _panels(ax: Any, count: int) -> list[Axes]:
+    if count > _MOST_PANELS or (ax is not None and np.size(ax) != count):
+        raise InputError(
+            f"There are {count} features to draw. Choose one, as in e[:, 'income'], "
+            f"or up to {_MOST_PANELS} with one of ax for each."
+        )
+    if ax is None and count > 1:
+        across = 2 if count in (2, 4) else 3
+        down = -(-count // across)
+        figure = canvas.library("pyplot").figure(
+            None, (5 * across, 3.6 * down), layout="constrained"
+        )
+        ax = [figure.add_subplot(down, across, place + 1) for place in range(count)]
+    return [canvas.start(axes) for axes in np.ravel(ax)]
+
+
+def _paint(color: Any, feature: Feature, y: np.ndarray, rows: np.ndarray) -> Any:
+    """One colour, or the feature that colours the dots, cut down to ``rows``."""
+    if color is None or isinstance(color, (str, tuple)):
+        if color is not None and not canvas.library("colors").is_color_like(color):
+            raise InputError(f"{color!r} is not a colour. For a feature pass e[:, {color!r}].")
+        return color or canvas.BLUE
+    if isinstance(color, Attributions) or hasattr(color, "base_values"):
+        source = color if isinstance(color, Attributions) else _any_output(explanation_of(color))
+    else:
+        is_series = hasattr(color, "to_frame")
+        table = as_table(color.to_frame() if is_series else to_host(color).reshape(-1, 1)).on_host()
+        schema = Schema.of(table)
+        encoded, names = schema.encode(table), list(table.names or [""])
+        source = Attributions(encoded, names, "", encoded=encoded, fields=schema.fields)
+    if source.n_rows != len(y) or source.encoded is None:
+        raise InputError(f"color needs a feature value for each of the {len(y):,} rows.")
+    position = 0 if len(source.names) == 1 else strongest_partner(feature, y, source)
+    return canvas.BLUE if position is None else source.feature(position, rows)
+
+
+def _any_output(source: Explanation) -> Attributions:
+    return attributions(source[..., -1] if "output" in source.axes else source)
+
+
+def strongest_partner(feature: Feature, y: np.ndarray, source: Attributions) -> int | None:
+    """The feature that best predicts ``y`` among rows with about the same value of ``feature``."""
+    rows = sample_rows(len(y), 5000)
+    few = source.take(rows)
+    groups = _coarse(Feature(feature.name, feature.numbers[rows], feature.field), 20)
+    residual, best, best_gain = _centered(y[rows], groups), None, 1e-9 * float(y[rows].var())
+    for position in np.argsort(-source.mean_abs)[:_MOST_CANDIDATES]:
+        other = few.feature(position)
+        if other is None or other.name == feature.name:
+            continue
+        cells = groups * 8 + _coarse(other, 4)
+        # Variance per degree of freedom, so that merely having more cells earns nothing.
+        gain = _variance(residual, groups) - _variance(_centered(residual, cells), cells)
+        if gain > best_gain:
+            best, best_gain = int(position), gain
+    return best
+
+
+def _coarse(feature: Feature, count: int) -> np.ndarray:
+    """A group from 0 to at most ``count`` for each row."""
+    if (feature := encodings.ordered(feature)).field.is_categorical:
+        return encodings.level_groups(feature, count)[0]
+    known = np.isfinite(feature.numbers)
+    if not known.any():
+        return np.zeros(len(known), np.intp)
+    edges = np.quantile(feature.numbers[known], np.arange(1, count) / count)
+    return np.where(known, np.searchsorted(edges, feature.numbers), count)
+
+
+def _centered(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return values - (np.bincount(groups, values) / np.maximum(np.bincount(groups), 1))[groups]
+
+
+def _variance(residual: np.ndarray, groups: np.ndarray) -> float:
+    freedom = len(residual) - np.count_nonzero(np.bincount(groups))
+    return float(residual @ residual / freedom) if freedom else float("inf")
+
+
+def _draw_by_feature(
+    ax: Axes, x: np.ndarray, y: np.ndarray, paint: Feature, cmap: Any, dots: dict[str, Any]
+) -> None:
+    absent = np.isnan(paint.numbers)
+    keys = [(text.MISSING, canvas.GREY, "x")] * bool(absent.any())
+    if keys:
+        ax.scatter(x[absent], y[absent], color=canvas.GREY, marker="x", **dots | {"linewidth": 0.6})
+    x, y, paint = x[~absent], y[~absent], Feature(paint.name, paint.numbers[~absent], paint.field)
+    distinct, codes = np.unique(paint.numbers, return_inverse=True)
+    if len(distinct) <= 2:  # a colour bar would suggest values in between
+        pair = as_levels([paint.field.value(number) for number in distinct])
+        paint = Feature(paint.name, codes.astype(float), Field("category", pair))
+    if paint.field.is_categorical:
+        groups, names = encodings.level_groups(paint, 6)
+        ax.scatter(x, y, color=np.array(canvas.PALETTE)[groups], **dots)
+        levels = [(name, canvas.PALETTE[group], "o") for group, name in enumerate(names)]
+        canvas.legend(ax, levels + keys, paint.name)
+        return
+    numbers, unit = encodings.quantities(paint)
+    low, high = encodings.color_range(numbers)
+    shade = {"cmap": canvas.low_to_high(cmap), "vmin": low, "vmax": high}
+    drawn = ax.scatter(x, y, c=np.clip(numbers, low, high), **shade, **dots)
+    bar = canvas.color_bar(ax, drawn, text.short(paint.name, 36) + unit)
+    if encodings.is_date(paint.field.time_dtype):
+        encodings.date_ticks(bar.ax.yaxis)
+    if keys:
+        canvas.legend(ax, keys, above=True)

@@ -1,0 +1,133 @@
+"""Contributions as grids of coloured cells."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import to_host
+from cuexplain.core.errors import InputError
+from cuexplain.core.explanation import Explanation
+from cuexplain.plots import canvas, text
+from cuexplain.plots.canvas import Axes
+from cuexplain.plots.inputs import Ranking, attributions, explanation_of, mean_abs, one_output
+from cuexplain.plots.thinning import run_means
+
+_MOST_COLUMNS = 400  # about one for each pixel
+
+
+def heatmap(
+    shap_values: Any,
+    instance_order: Any = None,
+    *,
+    feature_order: Any = None,
+    max_display: int | None = 10,
+    cmap: Any = None,
+    title: str | None = None,
+    output: Any = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Rows from left to right and features from the top down, under a line of the rows' totals.
+
+    Rows are sorted by total, or by ``instance_order``: row positions, or a score for each row such
+    as ``e[:, "income"]``. Past 400 rows, each column is the mean of a run of neighbours.
+    """
+    given = attributions(shap_values, output)
+    ranking = given.ranked(max_display, feature_order)
+    if instance_order is None:
+        order = np.argsort(given.totals)
+    elif isinstance(instance_order, Explanation):
+        scores = attributions(instance_order, output).values
+        if scores.shape != (given.n_rows, 1):
+            raise InputError("instance_order needs one number for each row, such as e.sum(1).")
+        order = np.argsort(scores[:, 0])
+    else:
+        order = np.arange(given.n_rows)[to_host(instance_order)]
+    means = run_means([*given.columns(ranking), given.totals], order, _MOST_COLUMNS)
+    cells, totals = means[:-1], means[-1]
+    axes = canvas.start(ax, canvas.height_of(len(cells) + 2))
+    reach = np.percentile(abs(cells), 99) or abs(cells).max() or 1
+    image = axes.imshow(
+        cells,
+        canvas.negative_to_positive() if cmap is None else cmap,
+        vmin=-reach,
+        vmax=reach,
+        aspect="auto",
+        interpolation="nearest",
+        extent=(0, len(order), len(cells) - 0.5, -0.5),
+    )
+    axes.hlines(np.arange(len(cells) - 1) + 0.5, 0, len(order), "white", linewidth=1.5)
+    low, high = given.totals[order].min(), given.totals[order].max()
+    edges = np.linspace(0, len(order), len(totals) + 1)
+    line = -0.8 - 1.6 * (totals - low) / ((high - low) or 1)
+    axes.stairs(line, edges, baseline=None, color=canvas.SLATE, linewidth=1.2)
+    labels = ranking.labels(given.names)
+    canvas.name_rows(axes, labels)
+    summary = f"Total\n{text.number(low, high - low)} to {text.number(high, high - low)}"
+    canvas.name_ticks(axes.yaxis, [*labels, summary], [*range(len(labels)), -1.6])
+    axes.set_ylim(len(cells) - 0.5, -2.6)
+    axes.locator_params(axis="x", integer=True)
+    canvas.color_bar(axes, image, text.wrapped(given.axis_label, 45))
+    how = "Rows, sorted by total" if instance_order is None else "Rows"
+    runs = f" (means of about {len(order) / len(totals):,.0f})" * (len(order) >= 2 * len(totals))
+    canvas.label(axes, x=how + runs)
+    return canvas.finish(axes, ax, show, title)
+
+
+def interactions(
+    shap_values: Any,
+    max_display: int | None = 10,
+    *,
+    title: str | None = None,
+    output: Any = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """The matrix of mean absolute interaction values, or the signed matrix of one row.
+
+    The features that interact most come first. Main effects stand on the diagonal, uncoloured so
+    that they do not drown the rest. A pair's effect is split evenly between its two cells.
+    """
+    source = explanation_of(shap_values)
+    if not hasattr(shap_values, "base_values") and source.axes == ("row", "feature"):
+        is_matrix = source.shape[0] == source.shape[1]
+        axes_names = ("feature", "partner") if is_matrix else source.axes
+        source = Explanation(source.values, None, None, source.feature_names, axes=axes_names)
+    source, scale = one_output(source, output)
+    if not {"feature", "partner"} <= set(source.axes):
+        raise InputError("This plot needs interaction values: explainer(X, interactions=True).")
+    matrix = mean_abs(source.values) if "row" in source.axes else source.values
+    if not np.isfinite(matrix).all():
+        raise InputError("The interaction values are not all finite. Drop those rows first.")
+    names, partners = source.feature_names, source.partner_names
+    is_main = np.equal.outer(np.array(names, object), np.array(partners, object))
+    strength = np.where(is_main, 0, abs(matrix))
+    down = Ranking.of(names, strength.sum(axis=1), max_display, rest=False)
+    across = Ranking.of(partners, strength.sum(axis=0), max_display, rest=False)
+    across = down if names == partners else across
+    chosen = np.ix_(down.shown, across.shown)
+    cells, is_main, reach = matrix[chosen], is_main[chosen], strength[chosen].max() or 1
+    signed = bool((cells < 0).any())
+    cmap = canvas.negative_to_positive() if signed else canvas.zero_to_high()
+    axes = canvas.start(ax, 2.2 + 0.42 * max(len(cells), 4), 8.0)
+    image = axes.imshow(
+        np.ma.masked_array(cells, is_main),
+        cmap.with_extremes(bad="#E4E4E4"),
+        vmin=-reach if signed else 0,
+        vmax=reach,
+        aspect="auto",
+    )
+    if cells.shape[1] <= 14:
+        for (row, column), value in np.ndenumerate(cells):
+            ink = "white" if abs(value) > 0.65 * reach and not is_main[row, column] else "black"
+            words = text.number(value, 10 * max(abs(value), reach / 2))
+            axes.text(column, row, words, ha="center", va="center", fontsize="x-small", color=ink)
+    canvas.name_ticks(axes.yaxis, down.labels(names))
+    canvas.name_ticks(axes.xaxis, across.labels(partners))
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    what = "Mean absolute interaction" if "row" in source.axes else "Interaction"
+    canvas.color_bar(axes, image, text.wrapped(f"{what}, in {scale}", 52))
+    return canvas.finish(axes, ax, show, title)

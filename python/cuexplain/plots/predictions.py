@@ -1,0 +1,224 @@
+"""How contributions lead from the base value to a row's total."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.errors import InputError, check_choice
+from cuexplain.plots import canvas, text
+from cuexplain.plots.canvas import Axes
+from cuexplain.plots.inputs import Attributions, attributions, explanation_of
+from cuexplain.plots.thinning import run_means, sample_rows
+
+
+def waterfall(
+    shap_values: Any,
+    max_display: int | None = 10,
+    show: bool | None = None,
+    *,
+    title: str | None = None,
+    output: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One row, ``e[0]``, from the base value to its total, largest contribution first.
+
+    Past ``max_display`` bars, the last sums the other features. Sampled values have whiskers of
+    one standard error.
+    """
+    given = attributions(shap_values, output)
+    if given.n_rows != 1:
+        raise InputError(
+            f"A waterfall shows one row, not {given.n_rows:,}. Pass e[0], for example."
+        )
+    ranking = given.ranked(max_display)
+    steps = ranking.fold(given.values[0])
+    stops = given.starts[0] + np.concatenate([[0], np.cumsum(steps)])
+    rows, span = np.arange(1, len(steps) + 1), float(abs(steps).max())
+    axes = canvas.start(ax, canvas.height_of(len(steps) + 2, 0.33))
+    axes.barh(rows, steps, 0.68, stops[:-1], color=canvas.sign_colors(steps))
+    joints = np.arange(len(stops))
+    axes.vlines(stops, joints, joints + 1, canvas.GREY, linewidth=0.8, zorder=0.9)
+    spread = np.zeros(len(steps))
+    if given.errors is not None:
+        spread[: len(ranking.shown)] = np.nan_to_num(given.errors[0, ranking.shown])
+        axes.errorbar(stops[1:], rows, xerr=spread, fmt="none", ecolor=canvas.SLATE)
+    for row, (step, reach) in enumerate(zip(steps, spread, strict=True), 1):
+        side = -1 if step < 0 else 1
+        canvas.note(
+            axes, text.number(step, span, signed=True), stops[row] + side * reach, row, side
+        )
+    for row, stop in ((0, stops[0]), (len(stops), stops[-1])):
+        axes.plot(stop, row, "o", color=canvas.SLATE, markersize=5)
+        canvas.note(axes, " " + text.number(stop, span), stop, row, fontweight="bold")
+    first = "Start" if given.base is None else "Base value"
+    canvas.name_rows(axes, [first, *given.row_labels(ranking), "Total"])
+    for tick in axes.get_yticklabels()[:: len(stops)]:
+        tick.set_fontweight("bold")
+    axes.use_sticky_edges = False
+    axes.margins(x=0.22)
+    axes.locator_params(axis="x", nbins=5)
+    canvas.label(axes, x=_total_label(given))
+    return canvas.finish(axes, ax, show, title)
+
+
+def force(
+    base_value: Any,
+    shap_values: Any = None,
+    features: Any = None,
+    feature_names: Any = None,
+    *,
+    link: str = "identity",
+    max_display: int | None = 8,
+    matplotlib: bool = True,
+    title: str | None = None,
+    output: Any = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """Contributions as opposing pushes that meet at the total: ``force(e[0])``.
+
+    Many rows stand side by side, sorted by total. As in shap, the arguments may also be a base
+    value, an array of values and a table. ``link="logit"`` marks a log-odds axis in probabilities.
+    ``matplotlib`` is accepted for shap's callers; the plot is always drawn with it.
+    """
+    given = _given(base_value, shap_values, features, feature_names, output, link)
+    axes = canvas.start(ax, *((2.9, 9.5) if given.n_rows == 1 else (4.4, 9.0)))
+    if given.n_rows == 1:
+        _force_row(axes, given, max_display, link)
+    else:
+        _force_rows(axes, given, max_display)
+    _mark_totals(axes.xaxis if given.n_rows == 1 else axes.yaxis, given, link)
+    return canvas.finish(axes, ax, show, title)
+
+
+def _force_row(ax: Axes, given: Attributions, max_display: int | None, link: str) -> None:
+    ranking = given.ranked(max_display)
+    steps, labels = ranking.fold(given.values[0]), given.row_labels(ranking)
+    base, total, span = given.starts[0], given.totals[0], float(abs(steps).max())
+    depth = 1
+    for side, paint in ((1, canvas.ORANGE), (-1, canvas.BLUE)):
+        pushing = np.flatnonzero(side * steps > 0)
+        tips = total - np.cumsum(steps[pushing]) + steps[pushing]
+        ax.barh(0, -steps[pushing], 0.9, tips, color=paint, edgecolor="white")
+        # The outermost label is highest, so that no leader line crosses any text.
+        for lane, (position, tip) in enumerate(zip(pushing[::-1], tips[::-1], strict=True)):
+            x, y = tip - steps[position] / 2, -1.0 - 0.62 * lane
+            ax.plot([x, x], [-0.45, y], color=paint, linewidth=0.7)
+            words = f"{labels[position]}  {text.number(steps[position], span, signed=True)}"
+            canvas.note(ax, words, x, y, -side, color=paint)
+        depth = max(depth, len(pushing))
+    for x, name, weight in ((base, "Base value", "normal"), (total, "Total", "bold")):
+        side = 1 if x > min(base, total) or (name == "Total" and base == total) else -1
+        shown = text.number(x, span) if link == "identity" else text.number(_probability(x))
+        ax.plot([x, x], [0.45 if name != "Total" else -0.45, 1.3], color=canvas.SLATE, linewidth=1)
+        canvas.note(ax, f"{name} {shown}", x, 1.05, side, fontweight=weight)
+    ax.use_sticky_edges = False
+    ax.margins(x=0.3)
+    ax.set(yticks=[], ylim=(-1.0 - 0.62 * depth, 1.5))
+    ax.spines["left"].set_visible(False)
+
+
+def _force_rows(ax: Axes, given: Attributions, max_display: int | None) -> None:
+    ranking = given.ranked(max_display)
+    columns = given.columns(ranking)
+    order = np.argsort(given.totals)
+    # The two signs are averaged apart, or neighbouring rows' pushes would cancel.
+    parts = [np.maximum(c, 0) for c in columns] + [np.minimum(c, 0) for c in columns]
+    *pushes, totals = run_means([*parts, given.totals], order, 200)
+    edges = np.linspace(0, given.n_rows, len(totals) + 1)
+    colors = [canvas.series_color(place) for place in range(len(ranking.shown))]
+    colors += [canvas.FAINT] * bool(len(ranking.rest))
+    for half in (pushes[: len(columns)], pushes[len(columns) :]):
+        level = totals
+        for push, paint in zip(half, colors, strict=True):
+            ax.stairs(level - push, edges, baseline=level, fill=True, color=paint, linewidth=0)
+            level = level - push
+    ax.stairs(totals, edges, baseline=None, color="black", linewidth=1.5, zorder=3)
+    ax.margins(x=0)
+    names = ranking.labels(given.names)
+    canvas.legend(ax, [(name, paint, "s") for name, paint in zip(names, colors, strict=True)])
+    canvas.label(ax, x="Rows by total. Bands below the line push it up; bands above push it down")
+
+
+def decision(
+    base_value: Any,
+    shap_values: Any = None,
+    features: Any = None,
+    feature_names: Any = None,
+    feature_order: Any = "importance",
+    *,
+    max_display: int | None = 15,
+    highlight: Any = None,
+    link: str = "identity",
+    alpha: float | None = None,
+    title: str | None = None,
+    output: Any = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """A line for each row, adding one feature at a time from the base value up to its total.
+
+    Takes an explanation or the arguments of :func:`force`. Of many rows, 200 are drawn, with the
+    lowest and highest totals and the rows that ``highlight`` picks by position or by mask.
+    """
+    given = _given(base_value, shap_values, features, feature_names, output, link)
+    by_importance = isinstance(feature_order, str) and feature_order == "importance"
+    ranking = given.ranked(max_display, None if by_importance else feature_order)
+    totals = given.totals
+    picked = np.atleast_1d(np.arange(given.n_rows)[[] if highlight is None else highlight])
+    rows = np.append(sample_rows(given.n_rows, 200), [totals.argmin(), totals.argmax()])
+    rows = np.concatenate([np.setdiff1d(rows, picked), picked])
+    steps = ranking.fold(given.values[rows])
+    stops = np.cumsum(np.column_stack([given.starts[rows], steps[:, ::-1]]), axis=1)
+    heights = np.broadcast_to(np.arange(steps.shape[1], -1, -1) - 0.5, stops.shape)
+    base = float(given.starts.mean())
+    shade = 0.5 + (totals[rows] - base) / (4 * totals.std() + abs(totals.mean() - base) or 1)
+    colors = canvas.low_to_high()(np.clip(shade, 0, 1), alpha or (1 if len(rows) < 30 else 0.55))
+    is_picked = np.arange(len(rows)) >= len(rows) - len(picked)
+    colors[is_picked] = (0, 0, 0, 1)
+    axes = canvas.start(ax, canvas.height_of(steps.shape[1], 0.33))
+    widths = np.where(is_picked | (len(rows) < 10), 1.8, 0.8)
+    paths = list(np.stack([stops, heights], axis=-1))
+    lines = canvas.library("collections").LineCollection(paths, colors=colors, linewidths=widths)
+    axes.add_collection(lines)
+    axes.autoscale_view()
+    canvas.name_rows(
+        axes, given.row_labels(ranking) if given.n_rows == 1 else ranking.labels(given.names)
+    )
+    axes.set_yticks(heights[0], minor=True)
+    axes.tick_params(axis="y", which="minor", length=0)
+    axes.grid(axis="y", which="minor", color=canvas.FAINT, linewidth=0.5)
+    canvas.rule(axes, base)
+    _mark_totals(axes.xaxis, given, link)
+    return canvas.finish(axes, ax, show, title)
+
+
+def _given(first: Any, values: Any, data: Any, names: Any, output: Any, link: str) -> Attributions:
+    check_choice("link", link, ("identity", "logit"))
+    if values is None and np.ndim(getattr(first, "values", first)) == 0:
+        raise InputError("Pass an Explanation, or a base value followed by an array of values.")
+    source, base = (first, None) if values is None else (values, first)
+    given = attributions(explanation_of(source, data, names, base), output)
+    if link == "logit" and given.scale.startswith("probability"):
+        raise InputError("These values are probabilities already. Leave out link='logit'.")
+    return given
+
+
+def _total_label(given: Attributions) -> str:
+    if given.base is None:
+        return f"Summed contributions to {given.scale}"
+    return text.sentence(given.scale)
+
+
+def _probability(log_odds: float) -> float:
+    return float(np.exp(-np.logaddexp(0, -log_odds)))
+
+
+def _mark_totals(axis: Any, given: Attributions, link: str) -> None:
+    words = _total_label(given)
+    if link == "logit":
+        axis.set_major_formatter(lambda x, _: f"{_probability(x):.3g}")
+        words = f"Probability, spaced by {given.scale}"
+    canvas.label(axis.axes, **{axis.axis_name: words})

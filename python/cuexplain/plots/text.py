@@ -1,0 +1,117 @@
+"""Names and numbers as they are shown. Users' text stays text, in any script."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.errors import require
+
+MISSING = "missing"
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")  # XML forbids most
+_WIDE = re.compile("[\u1100-\u115f\u2e80-\ud7a3\uf900-\ufaff\uff00-\uff60]")
+
+
+def printable(value: Any) -> str:
+    return _UNPRINTABLE.sub(" ", str(value))
+
+
+def sentence(words: str) -> str:
+    return printable(words[:1].upper() + words[1:])
+
+
+def wrapped(words: str, limit: int) -> str:
+    return textwrap.fill(words, limit, break_on_hyphens=False)
+
+
+def width(text: str) -> int:
+    """Length in Latin letters; a Chinese, Japanese or Korean one takes the room of two."""
+    return len(text) + len(_WIDE.findall(text))
+
+
+def short(value: Any, limit: int = 30) -> str:
+    """Text cut in the middle, because generated names often differ only in their ends."""
+    text = printable(value)
+    if width(text) <= limit:
+        return text
+    half = max(1, (limit - 1) * len(text) // width(text) // 2)
+    return f"{text[:half]}…{text[-half:]}"
+
+
+def short_names(names: Sequence[Any], limit: int = 30) -> list[str]:
+    """Each name cut short, but never so short that two different ones read the same."""
+    while len({short(name, limit) for name in names}) < len(set(map(printable, names))):
+        limit += 10
+    return [short(name, limit) for name in names]
+
+
+def number(value: float, span: float | None = None, *, signed: bool = False) -> str:
+    """``value`` with enough decimals to tell apart a hundredth of ``span``."""
+    span = span or abs(value)
+    sign = "+" if signed and value else ""
+    if not value or not math.isfinite(value):
+        return f"{value + 0:g}"
+    decimals = max(0, 2 - math.floor(math.log10(span)))
+    if decimals > 6 or abs(value) >= 1e12:
+        digits = max(3, 3 + math.floor(math.log10(abs(value)) - math.log10(span)))
+        return f"{value:{sign}.{digits}g}".replace("-", "−")
+    return f"{value:{sign},.{decimals}f}".replace("-", "−")
+
+
+def cell(value: Any) -> str:
+    """One value of a feature."""
+    if value is None:
+        return MISSING
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
+    if isinstance(value, np.timedelta64):
+        return str(value.astype("m8[us]").item())
+    if isinstance(value, (float, np.floating)):
+        return f"{value:.0f}" if 1e5 <= abs(float(value)) < 1e15 else f"{value:.6g}"
+    return printable(value) or '""'
+
+
+def literal(*labels: Any) -> None:
+    """Make matplotlib texts show as written: no TeX, and in a font that has their letters."""
+    fonts = require("matplotlib.font_manager", "plot")
+    for label in labels:
+        label.set(parse_math=False, usetex=False)
+        if not label.get_text().isascii():
+            own = fonts.get_font(fonts.findfont(label.get_fontproperties()))
+            absent = [c for c in label.get_text() if c != "\n" and not own.get_char_index(ord(c))]
+            families = [*label.get_fontfamily(), *filter(None, map(_family_with, absent))]
+            label.set_fontfamily(list(dict.fromkeys(families)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _family_with(letter: str) -> str | None:
+    fonts = require("matplotlib.font_manager", "plot")
+    for entry in _installed_fonts():
+        try:
+            if fonts.get_font(entry.fname).get_char_index(ord(letter)):
+                return str(entry.name)
+        except (OSError, RuntimeError):  # removed since matplotlib listed it, or not scalable
+            continue
+    return None
+
+
+@functools.cache
+def _installed_fonts() -> list[Any]:
+    """Upright fonts, plain sans-serif ones first."""
+    fonts = require("matplotlib.font_manager", "plot")
+    # matplotlib's own list is cached on disk, and lacks whatever was installed since.
+    for path in set(fonts.findSystemFonts()) - {f.fname for f in fonts.fontManager.ttflist}:
+        with contextlib.suppress(OSError, RuntimeError):
+            fonts.fontManager.addfont(path)
+    # The Last Resort font claims every letter and draws a box for each.
+    usable = [
+        f for f in fonts.fontManager.ttflist if f.style == "normal" and "Resort" not in f.name
+    ]
+    return sorted(usable, key=lambda f: ("Sans" not in f.name, f.weight != 400, f.name))
