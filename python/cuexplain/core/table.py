@@ -64,6 +64,15 @@ class Table(abc.ABC):
     def label(self, position: int) -> str | int:
         return self.names[position] if self.names else int(position)
 
+    def has_missing(self) -> bool:
+        """A quick look for NaN or null; a sparse matrix's absent entries do not count."""
+        values = self.native.data if isinstance(self, SparseTable) else self.native
+        return values.dtype.kind == "f" and bool((values != values).any())
+
+    def has_own_codes(self, position: int) -> bool:
+        """Whether a category column's codes are part of its dtype, and not of the rows at hand."""
+        return False
+
     @abc.abstractmethod
     def column(self, position: int) -> Column: ...
 
@@ -173,6 +182,14 @@ class FrameTable(Table):
             dtypes = set(self.native.dtypes.tolist() if self.keys else ())
             return all(isinstance(d, np.dtype) and d.kind in "fiub" for d in dtypes)
         return all(d.is_float() or d.is_integer() for d in self.frame.schema.values())
+
+    def has_missing(self) -> bool:
+        if self.is_pandas_like:
+            return bool(self.native.isna().values.any())
+        return any(self.frame.null_count().row(0))
+
+    def has_own_codes(self, position: int) -> bool:
+        return self.is_pandas_like or self.frame.schema[self.keys[position]] == nw.Enum
 
     def column(self, position: int) -> Column:
         return columns.from_series(self.frame.get_column(self.keys[position]))

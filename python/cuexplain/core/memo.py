@@ -1,0 +1,34 @@
+"""A small cache for what an explainer builds on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+
+class Memo:
+    """Keeps the latest few results, and pickles as empty.
+
+    It takes no lock, so it survives ``fork``; two threads may at worst build one value twice.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._values: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        values = self._values
+        if key in values:
+            return values[key]  # type: ignore[no-any-return]
+        kept = list(values.items())
+        del values
+        self._values = dict(kept[max(0, len(kept) + 1 - self._size) :])
+        del kept  # so that the old value's memory is free before the new one is built
+        value = build()
+        self._values = {**self._values, key: value}
+        return value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, (self._size,)

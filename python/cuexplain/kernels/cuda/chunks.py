@@ -1,0 +1,96 @@
+"""Runs a tree kernel over a table in chunks that fit the GPU.
+
+Host rows travel through pinned buffers. A few host threads, each with its own stream, overlap one
+chunk's transfers with another's kernels.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import queue
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.batching import MIB, Advance, batches, run_threads, thread_count
+from cuexplain.core.device import Array, Device, cupy, is_device_array
+from cuexplain.kernels.thresholds import TILE
+
+__all__ = ["run_chunks"]
+
+_STREAMS = 4
+_PINNED_BYTES = 48 * MIB  # for each stream
+_CHUNK_STEPS = 5e10  # splits times rows: under a second, for Ctrl-C and the progress bar
+
+
+def run_chunks(
+    load: Callable[[slice], tuple[Array, np.ndarray]],
+    work: Callable[..., None],
+    results: Sequence[Array],
+    row_bytes: int,
+    row_steps: int,
+    n_jobs: int | None,
+    advance: Advance,
+) -> None:
+    """The twin of ``cpu.chunks.run_chunks``, on the current GPU; ``results`` may be on either side."""
+    cp = cupy()
+    device, n_rows = Device(cp.cuda.runtime.getDevice()), len(results[0])
+    result_bytes = sum(math.prod(result.shape[1:]) * result.itemsize for result in results)
+    size = min(
+        device.free_bytes() / (4 * _STREAMS * (row_bytes + result_bytes)),
+        _CHUNK_STEPS / (row_steps + 1),
+    )
+
+    if is_device_array(results[0]):
+        for rows in batches(n_rows, max(1, int(size) // TILE) * TILE):
+            matrix, columns = load(rows)
+            matrix = matrix if Device.of(matrix) == device else device.put(matrix)
+            work(rows, matrix, columns, 1, *(result[rows] for result in results))
+            cp.cuda.get_current_stream().synchronize()
+            advance(rows.stop - rows.start)
+        return
+
+    streams = _idle_streams(device, os.getpid(), cp)
+
+    def run(rows: slice) -> None:
+        matrix, columns = load(rows)
+        stream = streams.get()
+        try:
+            with device.active(), stream:
+                staged = _pinned(matrix.shape, matrix.dtype)
+                staged[...] = matrix
+                uploaded = cp.empty(staged.shape, staged.dtype)
+                uploaded.set(staged, stream)
+                parts = [cp.zeros(result[rows].shape, result.dtype) for result in results]
+                work(rows, uploaded, columns, 1, *parts)
+                fetched = [
+                    p.get(stream, out=_pinned(p.shape, p.dtype), blocking=False) for p in parts
+                ]
+                stream.synchronize()
+        finally:
+            streams.put(stream)
+        for result, part in zip(results, fetched, strict=True):
+            result[rows] += part
+        advance(rows.stop - rows.start)
+
+    size = min(size, _PINNED_BYTES / (result_bytes + row_bytes / 2))
+    chunks = batches(n_rows, int(size) // TILE * TILE or size)
+    run_threads(run, chunks, min(_STREAMS, thread_count(n_jobs)))
+
+
+@functools.cache
+def _idle_streams(device: Device, process: int, library: Any) -> queue.SimpleQueue[Any]:
+    """The same few streams serve every call, because CuPy pools memory by stream."""
+    streams: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for _ in range(_STREAMS):
+        streams.put(library.cuda.Stream(non_blocking=True))
+    return streams
+
+
+def _pinned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    count = math.prod(shape)
+    memory = cupy().cuda.alloc_pinned_memory(max(count, 1) * dtype.itemsize)
+    return np.frombuffer(memory, dtype, count).reshape(shape)

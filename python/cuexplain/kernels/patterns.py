@@ -1,0 +1,175 @@
+"""A background as the patterns that its rows make at each split that has a leaf.
+
+A row's *key* at a split has bit 0 set if it goes left, and bit ``1 + position`` set for each player
+whose splits above it fails. Keys longer than 32 bits take several words.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuexplain.core.batching import MIB, batches, run_threads
+from cuexplain.kernels.cpu.keys import collect_keys
+from cuexplain.kernels.nodes import starts_of
+from cuexplain.kernels.quadrature import even_ranges
+from cuexplain.kernels.resident import Resident
+from cuexplain.kernels.trees import LEAF, Trees
+
+_MOST_BITS = 22  # of a key that indexes a table or a histogram
+_COUNTS_PER_ROW = 4  # a histogram may be this much longer than the list that it replaces
+_SPARE_ENTRIES = 32  # a vector load may run past the last list
+_PIECE_BYTES = 32 * MIB  # when not all is kept, pieces that stay in the cache are faster
+_ROWS_WEIGHED_APART = 1024  # each explained row holds a weight for this many background rows
+
+
+@dataclass
+class Piece:
+    """Some trees against some background rows. Values are the sum over all pieces."""
+
+    trees: slice
+    rows: slice
+    capacity: np.ndarray  # per split of those trees: room for its list
+    is_counted: np.ndarray  # whether equal keys are merged
+    table_cells: np.ndarray  # 0 where the split has no table
+    n_bytes: int
+
+
+@dataclass
+class Patterns(Resident):
+    """The lists of one piece. Split ``first_split + i`` has ``counts[i]`` entries from ``starts[i]``.
+
+    It has a table if ``table_starts[i + 1] > table_starts[i]``: for each key, a row of credit by
+    position, or by pair of positions in the order (0,0), (1,0), (1,1), (2,0) and so on.
+    """
+
+    trees: slice
+    first_split: int
+    starts: np.ndarray
+    counts: np.ndarray
+    keys: np.ndarray  # (words, entries)
+    weights: np.ndarray
+    table_starts: np.ndarray
+    coefficients: np.ndarray
+    with_pairs: bool
+    steps: int  # an estimate of one row's time, in steps of the sweep
+
+
+def row_cells(players: np.ndarray, with_pairs: bool) -> np.ndarray:
+    """The length of a row of credit for a path with this many players: whole cache lines."""
+    return ((players * (players + 1) // 2 if with_pairs else players) + 7) // 8 * 8
+
+
+def plan_pieces(
+    trees: Trees, n_background: int, table_bits: int, with_pairs: bool, apart: bool, budget: int
+) -> Iterator[Piece]:
+    """Pieces of at most ``budget`` bytes; a single piece if all of it fits.
+
+    Keys of up to ``table_bits`` get a table. With ``apart`` every background row keeps its own
+    entry, so that it can have another weight for each explained row, and there are no tables.
+    """
+    if not len(trees.output):
+        return
+    has_leaf = trees.splits["right_kind"] == LEAF
+    bits = trees.splits["known"].astype(np.int64) + 1
+    players = np.maximum(bits - 1, trees.splits["position"] + 1)
+    keys, entry_bytes = 1 << np.minimum(bits, _MOST_BITS + 1), 8 + 4 * key_words(trees)
+
+    def per_tree(per_split: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(per_split, trees.starts[:-1])
+
+    table_bits = 0 if apart else min(table_bits, _MOST_BITS)
+    while True:
+        table_cells = has_leaf * (bits <= table_bits) * keys * row_cells(players, with_pairs)
+        if per_tree(table_cells).max() * 8 <= budget // 2:
+            break
+        table_bits -= 1
+    n_rows = min(n_background, _ROWS_WEIGHED_APART) if apart else n_background
+    while True:
+        is_counted = (keys <= _COUNTS_PER_ROW * n_rows) & (bits <= _MOST_BITS) & (not apart)
+        capacity = has_leaf * np.where(is_counted, keys, n_rows)
+        if per_tree(capacity).max() * entry_bytes <= budget // 2 or n_rows == 1:
+            break
+        n_rows = (n_rows + 1) // 2
+
+    sizes = per_tree(capacity * entry_bytes + table_cells * 8)
+    is_whole = sizes.sum() <= budget and n_rows == n_background
+    limit, ends = (budget if is_whole else min(budget, _PIECE_BYTES)), starts_of(sizes)
+    first = 0
+    while first < len(sizes):
+        last = max(first + 1, int(np.searchsorted(ends, ends[first] + limit, "right")) - 1)
+        mine, n_bytes = (
+            slice(trees.starts[first], trees.starts[last]),
+            int(ends[last] - ends[first]),
+        )
+        for rows in batches(n_background, n_rows):
+            yield Piece(
+                slice(first, last),
+                rows,
+                capacity[mine],
+                is_counted[mine],
+                table_cells[mine],
+                n_bytes,
+            )
+        first = last
+
+
+def key_words(trees: Trees) -> int:
+    return int(trees.players_on_path.max(initial=0)) // 32 + 1
+
+
+def collect_patterns(
+    trees: Trees,
+    piece: Piece,
+    ranks: np.ndarray,
+    weights: np.ndarray,
+    with_pairs: bool,
+    banzhaf: bool,
+    threads: int,
+) -> Patterns:
+    """One pass over a piece of the background, whose host ``ranks`` and ``weights`` are given whole."""
+    starts, counts = starts_of(piece.capacity), np.zeros(len(piece.capacity), np.int64)
+    keys = np.zeros((key_words(trees), starts[-1] + _SPARE_ENTRIES), np.uint32)
+    entry_weights = np.zeros(keys.shape[1])
+    roots = trees.starts[piece.trees.start : piece.trees.stop + 1]
+    bounds = even_ranges(roots, threads)
+
+    def collect(part: int) -> None:
+        lists = (int(roots[0]), starts, piece.is_counted, counts, keys, entry_weights)
+        collect_keys(
+            trees, roots[bounds[part] : bounds[part + 1] + 1], ranks, weights, piece.rows, lists
+        )
+
+    run_threads(collect, range(threads), threads)
+    listed = counts[piece.table_cells == 0]
+    steps = 2 * len(counts) + 12 * np.count_nonzero(listed) + listed.sum() // 2
+    coefficients = _coefficients(int(trees.players_on_path.max()), banzhaf)
+    table_starts = starts_of(piece.table_cells)
+    return Patterns(
+        piece.trees,
+        int(roots[0]),
+        starts,
+        counts,
+        keys,
+        entry_weights,
+        table_starts,
+        coefficients,
+        with_pairs,
+        int(steps),
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _coefficients(players: int, banzhaf: bool) -> np.ndarray:
+    """At ``[2 + a, 2 + b]``, the chance that ``a`` given players are known and ``b`` others are not.
+
+    For Shapley values that is the integral of t**a * (1 - t)**b; for Banzhaf values t is 1/2.
+    The two leading rows and columns of zeros spare the kernels a test.
+    """
+    a, b = np.ogrid[: players + 1, : players + 1]
+    if banzhaf:
+        return np.pad(0.5 ** (a + b), (2, 0))
+    return np.pad(np.cumprod(np.where(b == 0, 1, b) / (a + b + 1), axis=1), (2, 0))

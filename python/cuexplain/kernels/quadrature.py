@@ -1,0 +1,76 @@
+"""The points at which the sweep evaluates each tree."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuexplain.kernels.nodes import starts_of
+from cuexplain.kernels.resident import Resident
+from cuexplain.kernels.trees import Trees
+
+# One walk of one tree. cpp_kernels/sweep.cu declares the same record.
+PASS = np.dtype(
+    [
+        ("root", "u4"),
+        ("size", "u4"),
+        ("rule", "u4"),  # the row of ``Passes.rules`` that has its points
+        ("points", "u4"),
+        ("output", "i4"),  # -1 on all but a tree's first pass
+    ]
+)
+
+
+@dataclass
+class Passes(Resident):
+    """Points are independent, so a tree that needs many is walked several times with a few."""
+
+    records: np.ndarray
+    rules: np.ndarray  # (rules, 2, lanes): points and weights; spare lanes have no weight
+    work: np.ndarray  # splits times points, summed up to each pass
+    largest: int  # the most splits in one tree
+
+
+@functools.cache
+def _rules(points: int, lanes: int) -> np.ndarray:
+    """Gauss-Legendre on [0, 1], dealt evenly to as few passes as will hold it."""
+    roots, weights = np.polynomial.legendre.leggauss(points)
+    n_passes = -(-points // lanes)
+    rules = np.zeros((n_passes, 2, lanes))
+    rules[:, 0] = 0.5
+    for i, rule in enumerate(rules):
+        mine = slice(i, None, n_passes)
+        rule[:, : len(roots[mine])] = (roots[mine] + 1) / 2, weights[mine] / 2
+    return rules
+
+
+def plan_passes(trees: Trees, lanes: int, banzhaf: bool) -> Passes:
+    """With ``k`` distinct players on a path, ``ceil(k / 2)`` points integrate a tree exactly.
+
+    Banzhaf values are the same integrand at 1/2, which is the one-point rule.
+    """
+    points = np.ones_like(trees.output) if banzhaf else (trees.players_on_path + 1) // 2
+    distinct, which = np.unique(points, return_inverse=True)
+    rules = [_rules(int(count), lanes) for count in distinct]
+    first_rule = starts_of([len(rule) for rule in rules])
+    per_tree = np.diff(first_rule)[which]
+    tree = np.repeat(np.arange(len(points)), per_tree)
+    nth = np.arange(len(tree)) - starts_of(per_tree)[tree]
+    stacked = np.concatenate([*rules, np.zeros((0, 2, lanes))])
+
+    records = np.empty(len(tree), PASS)
+    records["root"], records["size"] = trees.starts[tree], np.diff(trees.starts)[tree]
+    records["rule"] = first_rule[which[tree]] + nth
+    records["points"] = np.count_nonzero(stacked[:, 1], axis=1)[records["rule"]]
+    records["output"] = np.where(nth == 0, trees.output[tree], -1)
+    work = starts_of(records["size"] * (records["points"] + np.int64(1)))
+    return Passes(records, stacked, work, int(records["size"].max(initial=0)))
+
+
+def even_ranges(work: np.ndarray, parts: int) -> np.ndarray:
+    """Bounds that cut items into ``parts`` runs of about equal cumulative ``work``."""
+    bounds = np.searchsorted(work, np.linspace(work[0], work[-1], parts + 1))
+    bounds[0], bounds[-1] = 0, len(work) - 1
+    return bounds.astype(np.int64)

@@ -1,0 +1,119 @@
+"""An ensemble that is ready to run on either device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cuexplain import kernels
+from cuexplain.core.batching import Advance, allocate_result, thread_count
+from cuexplain.core.device import Array, Device, choose_device
+from cuexplain.core.memo import Memo
+from cuexplain.core.table import Table
+from cuexplain.kernels.thresholds import rank_tests
+from cuexplain.kernels.trees import Trees, compile_trees
+from cuexplain.models.ensemble import Ensemble
+
+# Steps per thread past which a GPU is taken: about half a second, to cover starting CUDA.
+_STEPS_WORTH_A_GPU = 1e9
+
+
+class CompiledModel:
+    """Every table given to a method here must be in the model's column order."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble = ensemble
+        self.tests = rank_tests(ensemble.nodes, ensemble.inputs.missing_range)
+        self.edges = self.tests.edges
+        self._compiled = Memo(4)
+
+    def trees(
+        self,
+        player_of_column: np.ndarray | None = None,
+        rounds: int | None = None,
+        without_last_output: bool = False,
+    ) -> Trees:
+        """The trees of the first ``rounds`` rounds. By default every column is its own player."""
+        ensemble = self.ensemble
+
+        def build() -> Trees:
+            player = ensemble.inputs.feature_column
+            player = player if player_of_column is None else player_of_column[player]
+            output = ensemble.tree_output
+            output = (
+                output if rounds is None else np.where(ensemble.tree_round < rounds, output, -1)
+            )
+            n_outputs = ensemble.n_outputs - without_last_output
+            return compile_trees(ensemble.nodes, self.tests, player, output, n_outputs)
+
+        players = None if player_of_column is None else player_of_column.tobytes()
+        return self._compiled.get((players, rounds, without_last_output), build)
+
+    def choose_device(
+        self, request: str, table: Table, row_steps: float, n_jobs: int | None
+    ) -> Device:
+        steps = table.n_rows * row_steps
+        repays = steps > _STEPS_WORTH_A_GPU and steps > _STEPS_WORTH_A_GPU * thread_count(n_jobs)
+        return choose_device(request, table.device, repays_transfer=repays)
+
+    def run(
+        self,
+        table: Table,
+        work: Callable[..., None],
+        results: Sequence[Array],
+        device: Device,
+        row_bytes: int,
+        row_steps: int,
+        n_jobs: int | None,
+        advance: Advance = lambda rows: None,
+    ) -> None:
+        """Call ``work(rows, ranks, threads, *results_of_those_rows)`` for each chunk of rows.
+
+        ``work`` runs on ``device`` and adds to the results. The estimates are for its own share.
+        """
+        inputs, features = self.ensemble.inputs, self.edges.features
+        rank_rows = kernels.twin("ranks", device).rank_rows
+
+        def load(rows: slice) -> tuple[Array, np.ndarray]:
+            is_whole = rows.stop - rows.start == table.n_rows
+            return inputs.matrix(table if is_whole else table.rows(rows), features)
+
+        def rank_and_work(rows: slice, matrix: Array, columns: np.ndarray, *rest: Any) -> None:
+            work(rows, rank_rows(self.edges, matrix, columns), *rest)
+
+        row_bytes += 12 * len(features) + 8 * inputs.extra_columns
+        row_steps += 8 * len(features)
+        with device.active():
+            run_chunks = kernels.twin("chunks", device).run_chunks
+            run_chunks(load, rank_and_work, results, row_bytes, row_steps, n_jobs, advance)
+
+    def margins(
+        self,
+        table: Table,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        trees: Trees | None = None,
+    ) -> Array:
+        """The model's margins as (rows, outputs), on ``table``'s device."""
+        chosen = self.trees() if trees is None else trees
+        steps = 4 * int(chosen.players_on_path.sum())
+        where = self.choose_device(device, table, steps, n_jobs)
+        sum_trees = kernels.twin("ranks", where).sum_trees
+        margins = allocate_result(
+            (table.n_rows, chosen.n_outputs), device=result_device(table, where)
+        )
+
+        def work(rows: slice, ranks: Array, threads: int, out: Array) -> None:
+            out += sum_trees(chosen, ranks, len(out))
+
+        self.run(table, work, [margins], where, 8 * chosen.n_outputs, steps, n_jobs)
+        margins = table.device.put(margins)
+        margins += table.device.put(self.ensemble.intercept[: chosen.n_outputs] + chosen.expected)
+        return margins
+
+
+def result_device(table: Table, device: Device) -> Device:
+    """Where to gather a result: on the working GPU for device data, else on the host."""
+    return device if table.device.is_gpu else table.device

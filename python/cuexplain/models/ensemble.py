@@ -1,0 +1,80 @@
+"""The one form into which every tree model is read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.table import Table
+from cuexplain.kernels.nodes import Nodes, corrupt
+from cuexplain.models.inputs import Inputs
+from cuexplain.models.links import Link
+
+
+@dataclass
+class Ensemble:
+    """A model whose margin is ``intercept`` plus one leaf of each tree.
+
+    Attributes
+    ----------
+    tree_output
+        The first output that each tree adds to; a vector leaf adds to the following ones too.
+    tree_round
+        The boosting round of each tree, which ``tree_limit`` counts.
+    classes
+        A classifier's labels. A boosted binary classifier has two labels and one output.
+    sums_to_one
+        Whether the outputs of every leaf have the same sum, as a forest's probabilities do.
+    has_cover
+        Whether the model recorded how much training data reached each node.
+    own_margins
+        The live model's own margins for a table in the model's column order, if it is at hand.
+    own_values
+        The library's own Shapley values and margins, for a model with splits on several columns.
+        Its trees are then good for nothing but their mean.
+    precision
+        The rounding of ``own_margins``.
+    """
+
+    nodes: Nodes
+    inputs: Inputs
+    tree_output: np.ndarray
+    tree_round: np.ndarray
+    intercept: np.ndarray
+    link: Link
+    classes: list[Any] | None = None
+    sums_to_one: bool = False
+    has_cover: bool = True
+    own_margins: Callable[[Table], Any] | None = None
+    own_values: Callable[[Table, int | None], np.ndarray] | None = None
+    precision: float = float(np.finfo(np.float64).eps)
+
+    def __post_init__(self) -> None:
+        self.intercept = np.asarray(self.intercept, np.float64).ravel()
+        self.tree_output = np.asarray(self.tree_output, np.int64)
+        self.tree_round = np.asarray(self.tree_round, np.int64)
+        self.nodes.check(len(self.inputs.feature_column))
+        last = self.tree_output + self.nodes.value.shape[1]
+        if not len(self.tree_output) == len(self.tree_round) == self.nodes.n_trees:
+            raise corrupt("it has another number of trees than it says")
+        if (self.tree_output < 0).any() or (last > self.n_outputs).any() or not self.n_outputs:
+            raise corrupt("a tree adds to an output that does not exist")
+        if not np.isfinite(self.intercept).all():
+            raise corrupt("its intercept is not a finite number")
+        columns = self.inputs.feature_column
+        if ((columns < 0) | (columns >= self.inputs.n_columns)).any():
+            raise corrupt("a feature has no column")
+        if self.inputs.names is not None and len(self.inputs.names) != self.inputs.n_columns:
+            raise corrupt("it has another number of columns than of names")
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercept)
+
+    @property
+    def output_names(self) -> list[Any] | None:
+        per_class = self.classes is not None and len(self.classes) == self.n_outputs > 1
+        return self.classes if per_class else None

@@ -1,0 +1,136 @@
+"""CatBoost: values are cast to float32 and go right if above the border."""
+
+from __future__ import annotations
+
+import functools
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.table import Table
+from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
+from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.libraries import class_labels
+from cuexplain.models.links import Link, LinkKind
+from cuexplain.models.readers import rounding, unsupported
+from cuexplain.models.readers.catboost_inputs import CatBoostInputs, to_pool
+
+_LINKS: dict[str, LinkKind] = {
+    **dict.fromkeys(("Logloss", "CrossEntropy", "MultiClassOneVsAll", "Focal"), "logistic"),
+    **dict.fromkeys(("MultiLogloss", "MultiCrossEntropy"), "logistic"),
+    **dict.fromkeys(("Poisson", "Tweedie"), "exp"),
+    **dict.fromkeys(
+        ("RMSE", "MAE", "MAPE", "Quantile", "MultiQuantile", "Huber", "Lq"), "identity"
+    ),
+    **dict.fromkeys(
+        ("Expectile", "LogCosh", "MultiRMSE", "MultiRMSEWithMissingValues"), "identity"
+    ),
+    "MultiClass": "softmax",
+}
+
+
+def read(model: Any) -> Ensemble:
+    if len(model.get_text_feature_indices()) or len(model.get_embedding_feature_indices()):
+        raise unsupported(model, "it has text or embedding features")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.json")
+        model.save_model(str(path), format="json")
+        document = json.loads(path.read_bytes())
+    scale, bias = model.get_scale_and_bias()
+    is_oblivious = "oblivious_trees" in document
+    trees = document["oblivious_trees" if is_oblivious else "trees"]
+    tests, (starts, left, right, test, cover, value) = (_oblivious if is_oblivious else _nested)(
+        trees
+    )
+
+    inputs, feature, border, missing_left, combines = CatBoostInputs.read(document, tests, model)
+    nodes = Nodes(
+        starts,
+        left,
+        right,
+        feature=feature[test],
+        threshold=rounding.at_most_as_float32(border)[test],
+        missing_left=missing_left[test],
+        cover=cover,
+        value=value * scale,
+    )
+    parameters = document.get("model_info", {}).get("params", {})
+    loss = parameters.get("loss_function", {}).get("type", "")
+    is_classifier = loss in ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll")
+    return Ensemble(
+        nodes,
+        inputs,
+        tree_output=np.zeros(len(trees)),
+        tree_round=np.arange(len(trees)),
+        intercept=np.broadcast_to(bias, value.shape[1]),
+        link=Link(_LINKS.get(loss, "none")),
+        classes=class_labels(model) if is_classifier else None,
+        has_cover=bool(cover.any()),
+        own_margins=functools.partial(_predict, model, inputs),
+        own_values=functools.partial(_own_values, model, inputs) if combines else None,
+    )
+
+
+def _predict(model: Any, inputs: CatBoostInputs, table: Table) -> Any:
+    return model.predict(to_pool(table, inputs), prediction_type="RawFormulaVal", thread_count=1)
+
+
+def _own_values(model: Any, inputs: CatBoostInputs, table: Table, threads: int | None) -> Any:
+    """As (rows, columns, outputs)."""
+    values = model.get_feature_importance(
+        to_pool(table, inputs), type="ShapValues", thread_count=threads
+    )
+    return values.reshape(table.n_rows, -1, inputs.n_columns + 1)[..., :-1].transpose(0, 2, 1)
+
+
+def _oblivious(trees: list[dict[str, Any]]) -> tuple[list[Any], tuple[np.ndarray, ...]]:
+    """Each tree as a heap. Split ``i`` is bit ``i`` of a leaf's number, so the last is the root."""
+    tests = [split for tree in trees for split in reversed(tree["splits"] or ())]
+    depths = np.array([len(tree["splits"] or ()) for tree in trees], np.int64)
+    values = np.concatenate([tree["leaf_values"] for tree in trees], dtype=np.float64)
+    if (depths > 30).any() or len(values) % (1 << depths).sum():
+        raise corrupt("a tree has another number of leaves than its depth needs")
+    sizes = (2 << depths) - 1
+    starts = starts_of(sizes)
+    node = np.arange(starts[-1]) - np.repeat(starts[:-1], sizes)
+    level = np.frexp(node + 1)[1] - 1
+    is_leaf = level == np.repeat(depths, sizes)
+    value = np.zeros((len(node), len(values) // is_leaf.sum()))
+    value[is_leaf] = values.reshape(-1, value.shape[1])
+    cover = np.zeros(len(node))
+    if all(tree.get("leaf_weights") for tree in trees):
+        cover[is_leaf] = np.concatenate([tree["leaf_weights"] for tree in trees])
+    for depth in range(depths.max() - 1, -1, -1):
+        parents = np.flatnonzero((level == depth) & ~is_leaf)
+        first_child = parents + node[parents] + 1
+        cover[parents] = cover[first_child] + cover[first_child + 1]
+    test = np.where(is_leaf, len(tests), np.repeat(starts_of(depths)[:-1], sizes) + level)
+    return tests, (starts, np.where(is_leaf, -1, 2 * node + 1), 2 * node + 2, test, cover, value)
+
+
+def _nested(trees: list[dict[str, Any]]) -> tuple[list[Any], tuple[np.ndarray, ...]]:
+    """Depthwise and Lossguide trees, which the JSON nests and gives cover at leaves only."""
+    flat, left, sizes = [], [], []
+    for root in trees:
+        queue, first = [root], len(left)
+        for node in queue:
+            left.append(len(queue) if "split" in node else -1)
+            queue += [node["left"], node["right"]] if "split" in node else []
+        for node, child in zip(reversed(queue), reversed(left[first:]), strict=True):
+            if child >= 0:
+                node["weight"] = queue[child].get("weight", 0) + queue[child + 1].get("weight", 0)
+        flat += queue
+        sizes.append(len(queue))
+    children = np.array(left)
+    is_leaf, tests = children < 0, [node["split"] for node in flat if "split" in node]
+    leaves = np.array([node["value"] for node in flat if "split" not in node]).reshape(
+        is_leaf.sum(), -1
+    )
+    value = np.zeros((len(flat), leaves.shape[1]))
+    value[is_leaf] = leaves
+    test = np.where(is_leaf, len(tests), np.cumsum(~is_leaf) - 1)
+    cover = np.array([node.get("weight", 0) for node in flat], np.float64)
+    return tests, (starts_of(sizes), children, children + 1, test, cover, value)

@@ -1,0 +1,72 @@
+"""scikit-learn's HistGradientBoosting: float64 comparisons, after it has encoded categories."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.columns import as_levels
+from cuexplain.core.table import SparseTable, Table, as_table
+from cuexplain.kernels.nodes import Nodes, starts_of
+from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.inputs import Inputs
+from cuexplain.models.libraries import class_labels, column_names
+from cuexplain.models.links import Link, LinkKind
+from cuexplain.models.readers.live import for_sklearn
+
+_LINKS: dict[str, LinkKind] = {
+    "IdentityLink": "identity",
+    "LogLink": "exp",
+    "LogitLink": "logistic",
+    "MultinomialLogit": "softmax",
+}
+
+
+def read(model: Any) -> Ensemble:
+    trees = [tree for stage in model._predictors for tree in stage]
+    records = np.concatenate([tree.nodes for tree in trees])
+    sizes = [len(tree.nodes) for tree in trees]
+    is_leaf = records["is_leaf"] > 0
+    listing = np.flatnonzero((records["is_categorical"] > 0) & ~is_leaf)
+    first_set = np.repeat(starts_of([len(tree.raw_left_cat_bitsets) for tree in trees])[:-1], sizes)
+    sets = np.concatenate([tree.raw_left_cat_bitsets for tree in trees]).astype("<u4")
+    sets = sets[(first_set + records["bitset_idx"])[listing]]
+    owner, codes = np.nonzero(np.unpackbits(sets.view(np.uint8), axis=1, bitorder="little"))
+    nodes = Nodes(
+        starts_of(sizes),
+        np.where(is_leaf, -1, records["left"].astype(np.int32)),
+        records["right"],
+        feature=records["feature_idx"],
+        threshold=records["num_threshold"],
+        missing_left=records["missing_go_to_left"],
+        cover=records["count"],
+        value=records["value"][:, None],
+        listing_nodes=listing,
+        listed_starts=np.searchsorted(owner, np.arange(len(listing) + 1)),
+        listed=np.stack([codes, codes], axis=1),
+    )
+
+    inputs = Inputs.plain(model.n_features_in_, column_names(model), arrays_hold_codes=False)
+    if model.is_categorical_ is not None:  # the trees see the categorical columns first
+        inputs.feature_column = np.argsort(~model.is_categorical_, kind="stable")
+        categories = model._preprocessor.named_transformers_["encoder"].categories_
+        columns = np.flatnonzero(model.is_categorical_).tolist()
+        inputs.levels = dict(zip(columns, map(as_levels, categories), strict=True))
+    rounds, outputs = np.divmod(np.arange(len(trees)), model.n_trees_per_iteration_)
+    return Ensemble(
+        nodes,
+        inputs,
+        outputs,
+        rounds,
+        intercept=model._baseline_prediction,
+        link=Link(_LINKS.get(type(model._loss.link).__name__, "none")),
+        classes=class_labels(model),
+        own_margins=functools.partial(_predict, model, inputs.names),
+    )
+
+
+def _predict(model: Any, names: tuple[str, ...] | None, table: Table) -> Any:
+    table = as_table(table.numbers()) if isinstance(table, SparseTable) else table
+    return model._raw_predict(for_sklearn(table, names))

@@ -1,0 +1,222 @@
+"""LightGBM: values are compared as float64, after tiny ones have become 0."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.columns import as_levels
+from cuexplain.core.device import Array
+from cuexplain.core.errors import InputError
+from cuexplain.core.table import ArrayTable, FrameTable, Table
+from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
+from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.inputs import Inputs
+from cuexplain.models.libraries import class_labels, lightgbm_names
+from cuexplain.models.links import Link, LinkKind
+from cuexplain.models.readers import rounding, unsupported
+from cuexplain.models.readers.live import margins_of_native
+
+_TINY = float(np.float32(1e-35))
+_CATEGORICAL, _DEFAULT_LEFT = 1, 2  # bits of decision_type; the next two are the missing type
+_NAN_IS_ZERO, _ZERO_IS_MISSING = 0, 1
+_LINKS: dict[str, LinkKind] = {
+    **dict.fromkeys(("binary", "multiclassova", "cross_entropy"), "logistic"),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), "exp"),
+    **dict.fromkeys(("lambdarank", "rank_xendcg", "custom"), "none"),
+    "multiclass": "softmax",
+    "cross_entropy_lambda": "softplus",
+}
+
+
+@dataclass
+class LightGBMInputs(Inputs):
+    """LightGBM stores the levels of a frame's category columns, but not which columns they are."""
+
+    unplaced_levels: list[np.ndarray] = field(default_factory=list)
+
+    def matrix(self, table: Table, features: np.ndarray) -> tuple[Array, np.ndarray]:
+        matrix, places = super().matrix(table, features)
+        is_whole = isinstance(table, ArrayTable) and table.native.dtype.kind in "iu"
+        return matrix.astype(np.float32) if is_whole else matrix, places
+
+    def levels_for(self, table: Table) -> dict[int, np.ndarray]:
+        if not self.unplaced_levels:
+            return self.levels
+        kinds = [table.column(position).kind for position in range(table.n_columns)]
+        columns = [position for position, kind in enumerate(kinds) if kind in ("category", "text")]
+        if len(columns) != len(self.unplaced_levels):
+            raise InputError(
+                f"The model was trained on {len(self.unplaced_levels)} category columns, but this "
+                f"table has {len(columns)}. Give the columns the dtypes that they had in training."
+            )
+        return dict(zip(columns, self.unplaced_levels, strict=True))
+
+    def _is_ready(self, table: Table) -> bool:
+        return super()._is_ready(table) and not (
+            self.unplaced_levels and isinstance(table, FrameTable)
+        )
+
+
+def read(model: Any) -> Ensemble:
+    booster = getattr(model, "booster_", model)
+    text = booster.model_to_string()
+    ensemble = read_text(text, model)
+    rounds = int(ensemble.tree_round.max(initial=0)) + 1
+    divisor = rounds if "\naverage_output" in text[: text.find("\nfeature_names")] else 1
+    predict = functools.partial(_predict, booster, divisor)
+    return dataclasses.replace(
+        ensemble,
+        classes=class_labels(model) or ensemble.classes,
+        own_margins=functools.partial(margins_of_native, predict, ensemble.inputs),
+    )
+
+
+def _predict(booster: Any, divisor: int, table: Table) -> Any:
+    rows = (
+        table.numbers()
+        if isinstance(table, FrameTable) and not table.is_pandas_like
+        else table.native
+    )
+    return booster.predict(rows, raw_score=True, num_threads=1) / divisor
+
+
+def _fields(block: str) -> dict[str, str]:
+    return dict(line.partition("=")[::2] for line in block.split("\n"))
+
+
+def read_text(text: str, model: Any = None) -> Ensemble:
+    body, ended, tail = text.partition("\nend of trees")
+    if not ended:
+        raise corrupt("it ends before its last tree does")
+    header, *trees = map(_fields, body.split("\nTree="))
+    if len(trees) != len(header.get("tree_sizes", "0 " * len(trees)).split()):
+        raise corrupt("it has another number of trees than it says")
+    if any(tree.get("is_linear") == "1" for tree in trees):
+        raise unsupported(model, "with linear_tree=True its leaves are not constants")
+    names, n_outputs = header["feature_names"].split(" "), int(header["num_tree_per_iteration"])
+    if int(header["max_feature_idx"]) + 1 != len(names) or not 0 < n_outputs < 2**20:
+        raise corrupt("its number of columns or outputs is wrong")
+
+    nodes = _read_nodes(trees, len(names))
+    if "average_output" in header:
+        nodes.value /= max(len(trees) // n_outputs, 1)
+    # A second set of features, on the same columns, serves the splits that treat 0 as missing.
+    copies = 2 if (nodes.feature >= len(names)).any() else 1
+    inputs = LightGBMInputs.plain(
+        len(names),
+        lightgbm_names(names),
+        feature_column=np.tile(np.arange(len(names)), copies),
+        categories_are_codes=True,
+    )
+    inputs.missing_range[len(names) :] = -_TINY, _TINY
+    _place_levels(inputs, header["feature_infos"].split(" "), tail)
+
+    objective, *options = header.get("objective", "custom").split(" ")
+    sigmoid = dict(option.partition(":")[::2] for option in options).get("sigmoid", 1)
+    kind = _LINKS.get(objective, "signed square" if "sqrt" in options else "identity")
+    is_classifier = objective in ("binary", "multiclass", "multiclassova")
+    rounds, outputs = np.divmod(np.arange(len(trees)), n_outputs)
+    link, classes = (
+        Link(kind, float(sigmoid)),
+        list(range(max(n_outputs, 2))) if is_classifier else None,
+    )
+    return Ensemble(nodes, inputs, outputs, rounds, np.zeros(n_outputs), link, classes)
+
+
+def _place_levels(inputs: LightGBMInputs, ranges: list[str], tail: str) -> None:
+    if "\nparameters:" in tail and "\nend of parameters" not in tail:
+        raise corrupt("its end is missing")
+    _, found, stored = tail.rpartition("\npandas_categorical:")
+    levels = [as_levels(names) for names in (json.loads(stored) if found else None) or ()]
+    declared = re.search(r"\[categorical_feature: ([\d,]+)\]", tail)
+    columns = {column for column, seen in enumerate(ranges) if seen[:1] not in "[n"}
+    columns |= {int(column) for column in declared[1].split(",")} if declared else set()
+    fits = len(columns) == len(levels) and all(
+        ranges[column] == "none" or max(map(int, ranges[column].split(":"))) < len(names)
+        for column, names in zip(sorted(columns), levels, strict=True)
+    )
+    if fits:
+        inputs.levels = dict(zip(sorted(columns), levels, strict=True))
+    else:  # some were ordered categories, which LightGBM treats as numbers
+        inputs.unplaced_levels = levels
+
+
+def _read_nodes(trees: list[dict[str, str]], n_columns: int) -> Nodes:
+    """A tree's splits come first, then its leaves, which the text numbers -1, -2 and so on."""
+
+    def joined(key: str, dtype: Any) -> np.ndarray:
+        text = " ".join([tree.get(key, "") for tree in trees]).strip()
+        return np.fromstring(text, dtype, sep=" ")
+
+    n_leaves = joined("num_leaves", np.int64)
+    leaf_values = joined("leaf_value", np.float64)
+    if n_leaves.sum() != len(leaf_values) or (n_leaves < 1).any():
+        raise corrupt("a tree has another number of leaves than it says")
+    starts, n_splits = starts_of(2 * n_leaves - 1), n_leaves - 1
+    is_split = np.repeat(
+        np.tile([True, False], len(trees)), np.stack([n_splits, n_leaves], 1).ravel()
+    )
+    splits, first_leaf = np.flatnonzero(is_split), np.repeat(n_splits, n_splits)
+
+    def spread(at_splits: np.ndarray, at_leaves: Any) -> np.ndarray:
+        values = np.empty(len(is_split), at_splits.dtype)
+        values[splits], values[~is_split] = at_splits, at_leaves
+        return values
+
+    def children(key: str) -> np.ndarray:
+        child = joined(key, np.int64)
+        return spread(np.where(child < 0, first_leaf + ~child, child), -1)
+
+    decision, threshold = joined("decision_type", np.int64), joined("threshold", np.float64)
+    is_categorical, missing_type = decision & _CATEGORICAL > 0, decision >> 2 & 3
+    missing_left = np.where(
+        missing_type == _NAN_IS_ZERO, threshold >= 0, decision & _DEFAULT_LEFT > 0
+    )
+    zero_is_missing = (missing_type == _ZERO_IS_MISSING) & ~is_categorical
+    feature = joined("split_feature", np.int64)
+    if ((feature < 0) | (feature >= n_columns)).any():
+        raise corrupt("a split is on a feature that does not exist")
+    folded = np.where(
+        threshold >= 0,
+        np.maximum(threshold, _TINY),
+        np.minimum(threshold, np.nextafter(-_TINY, -1)),
+    )
+    for tree in trees:
+        tree["leaf_count"] = tree.get("leaf_count") or "0"  # a lone leaf may have none
+
+    n_sets = joined("num_cat", np.int64)
+    sets = (
+        threshold[is_categorical].astype(np.int64)
+        + np.repeat(starts_of(n_sets)[:-1], n_splits)[is_categorical]
+    )
+    lengths = np.diff(joined("cat_boundaries", np.int64))
+    lengths = np.delete(lengths, starts_of(n_sets[n_sets > 0] + 1)[1:-1] - 1)  # between two trees
+    words = joined("cat_threshold", np.uint32)
+    if not np.array_equal(sets, np.arange(n_sets.sum())) or lengths.sum() != len(words):
+        raise corrupt("a categorical split is malformed")
+    occupied = np.flatnonzero(words)
+    word, bit = np.nonzero(words[occupied, None] >> np.arange(32, dtype=np.uint32) & 1)
+    word_starts = starts_of(lengths)
+    owner = np.searchsorted(word_starts, occupied[word], "right") - 1
+    listed = rounding.code_range(32.0 * (occupied[word] - word_starts[owner]) + bit)
+    listed[listed[:, 0] == 0, 0] = np.nextafter(-1.0, 0)  # codes are truncated toward zero
+    return Nodes(
+        starts,
+        children("left_child"),
+        children("right_child"),
+        feature=spread(feature + n_columns * zero_is_missing, 0),
+        threshold=spread(folded, 0),
+        missing_left=spread(missing_left & ~is_categorical, False),
+        cover=spread(joined("internal_count", np.float64), joined("leaf_count", np.float64)),
+        value=spread(np.zeros(len(splits)), leaf_values)[:, None],
+        listing_nodes=splits[is_categorical],
+        listed_starts=np.searchsorted(owner, np.arange(len(sets) + 1)),
+        listed=listed,
+    )

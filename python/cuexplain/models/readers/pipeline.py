@@ -1,0 +1,138 @@
+"""A scikit-learn pipeline whose every feature provably comes from one original column."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import Array
+from cuexplain.core.table import Table, as_table
+from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.inputs import Inputs
+from cuexplain.models.libraries import column_names, is_a
+from cuexplain.models.readers import read_ensemble, unsupported
+from cuexplain.models.readers.live import for_sklearn
+
+_ONE_TO_ONE = (
+    *("Binarizer", "MaxAbsScaler", "MinMaxScaler", "OrdinalEncoder", "PowerTransformer"),
+    *("QuantileTransformer", "RobustScaler", "StandardScaler"),
+)
+
+
+@dataclass
+class PipelineInputs(Inputs):
+    """The pipeline's own steps make the features; we only need to know where each came from."""
+
+    steps: tuple[Any, ...] = ()
+    final: Inputs | None = None
+
+    def transformed(self, table: Table) -> Table:
+        rows = for_sklearn(table, self.names)
+        rows = rows.copy() if any(map(_may_work_in_place, self.steps)) else rows
+        for step in self.steps:
+            rows = step.transform(rows)
+        return as_table(rows)
+
+    def matrix(self, table: Table, features: np.ndarray) -> tuple[Array, np.ndarray]:
+        assert self.final is not None
+        return self.final.matrix(self.transformed(table), features)
+
+
+def _may_work_in_place(step: Any) -> bool:
+    return any(
+        name.endswith("copy") and value is False for name, value in step.get_params().items()
+    )
+
+
+def read(pipeline: Any) -> Ensemble:
+    ensemble, steps = read_ensemble(pipeline.steps[-1][1]), _active(pipeline.steps[:-1])
+    if not steps:
+        return ensemble
+    n_columns = getattr(steps[0], "n_features_in_", None)
+    if n_columns is None:
+        raise unsupported(pipeline, "its first step does not say which columns it takes")
+    origin = functools.reduce(
+        lambda origin, step: _origins(step, origin), steps, np.arange(n_columns)
+    )
+    final = ensemble.inputs
+    if len(origin) != final.n_columns:
+        raise unsupported(pipeline, "its steps do not give the columns that its model takes")
+    inputs = PipelineInputs(
+        n_columns,
+        column_names(steps[0]),
+        origin[final.feature_column],
+        final.missing_range,
+        extra_columns=2 * min(final.n_columns, 50 * n_columns),  # anything wider is sparse
+        steps=tuple(steps),
+        final=final,
+    )
+    own = ensemble.own_margins and functools.partial(_predict, ensemble.own_margins, inputs)
+    return dataclasses.replace(ensemble, inputs=inputs, own_margins=own)
+
+
+def _predict(own_margins: Any, inputs: PipelineInputs, table: Table) -> Any:
+    return own_margins(inputs.transformed(table))
+
+
+def _active(named_steps: list[Any]) -> list[Any]:
+    """Samplers act only in training, and have no transform."""
+    return [step for _, step in named_steps if hasattr(step, "transform") or is_a(step, "Pipeline")]
+
+
+def _origins(step: Any, origin: np.ndarray) -> np.ndarray:
+    """The original column behind each output of ``step``, given that behind each input."""
+    # A subclass may do anything, so only scikit-learn's own classes are known by name.
+    name = type(step).__name__ if type(step).__module__.startswith("sklearn.") else None
+    if isinstance(step, str):
+        return origin if step == "passthrough" else origin[:0]
+    if name in _ONE_TO_ONE:
+        return origin
+    if name == "FrozenEstimator":
+        return _origins(step.estimator, origin)
+    if name == "FunctionTransformer" and _is_element_wise(step.func):
+        return origin
+    if name == "Pipeline":
+        return functools.reduce(
+            lambda origin, part: _origins(part, origin), _active(step.steps), origin
+        )
+    if name == "FeatureUnion":
+        return np.concatenate([_origins(part, origin) for _, part in step.transformer_list])
+    if name == "ColumnTransformer":
+        return np.concatenate(
+            [_branch_origins(step, *branch[:2], origin) for branch in step.transformers_]
+        )
+    if name and is_a(step, "SelectorMixin"):
+        return origin[step.get_support()]
+    if name == "OneHotEncoder":
+        return np.repeat(origin, step._n_features_outs)
+    if name == "KBinsDiscretizer":
+        return origin if step.encode == "ordinal" else np.repeat(origin, step.n_bins_)
+    if name in ("SplineTransformer", "TargetEncoder"):
+        return np.repeat(origin, len(step.get_feature_names_out()) // len(origin))
+    if name == "MissingIndicator":
+        return origin[step.features_]
+    if name == "SimpleImputer":  # it drops the columns that were empty in training
+        kept = origin if step.keep_empty_features else origin[step.statistics_ == step.statistics_]
+        return (
+            np.concatenate([kept, _origins(step.indicator_, origin)])
+            if step.add_indicator
+            else kept
+        )
+    raise unsupported(None, f"its pipeline step {type(step).__name__} may mix columns")
+
+
+def _branch_origins(parent: Any, name: str, step: Any, origin: np.ndarray) -> np.ndarray:
+    given, place = origin[parent._transformer_to_input_indices[name]], parent.output_indices_[name]
+    if place.stop == place.start or len(set(given)) == 1:  # one column has none to mix with
+        return np.repeat(given[:1], place.stop - place.start)
+    return _origins(step, given)
+
+
+def _is_element_wise(function: Any) -> bool:
+    return function is None or (
+        isinstance(function, np.ufunc) and function.nin == 1 and not function.signature
+    )

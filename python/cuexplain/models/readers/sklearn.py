@@ -1,0 +1,176 @@
+"""scikit-learn's classic trees: values are cast to float32 and go left if at most the threshold."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.table import Table
+from cuexplain.kernels.nodes import Nodes, starts_of
+from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.inputs import Inputs
+from cuexplain.models.libraries import class_labels, column_names, is_a
+from cuexplain.models.links import Link
+from cuexplain.models.readers import histogram, rounding, unsupported
+from cuexplain.models.readers.live import for_sklearn, margins_of_native
+
+
+@dataclass
+class _Part:
+    """One fitted tree, and how it counts in its ensemble."""
+
+    tree: Any  # the estimator's tree_
+    value: np.ndarray  # (nodes, outputs)
+    columns: np.ndarray | None = None  # if it was given only some
+    output: int = 0
+    round: int | None = None  # by default its own position
+
+
+def read(model: Any) -> Ensemble:
+    if is_a(model, "BaseHistGradientBoosting"):
+        return histogram.read(model)
+    if is_a(model, "AdaBoostRegressor"):
+        raise unsupported(model, "it predicts the weighted median of its trees, not their sum")
+    if is_a(model, "BaseGradientBoosting"):
+        return _read_boosting(model)
+    if is_a(model, "IsolationForest"):
+        return _read_isolation(model)
+    if is_a(model, "AdaBoostClassifier"):
+        return _read_adaboost(model)
+    if is_a(model, "BaseDecisionTree", "ForestClassifier", "ForestRegressor", "BaseBagging"):
+        parts = _averaged(model)
+        if not hasattr(model, "classes_"):
+            return _ensemble(model, parts, "predict", Link())
+        ensemble = _ensemble(model, parts, "predict_proba", Link("probability"))
+        ensemble.sums_to_one = ensemble.classes is not None and ensemble.n_outputs > 1
+        return ensemble
+    raise unsupported(model, "it is not a sum of trees")
+
+
+def _trees_of(model: Any) -> Sequence[Any]:
+    members = [model] if is_a(model, "BaseDecisionTree") else model.estimators_
+    for member in members[:1]:
+        if not is_a(member, "BaseDecisionTree"):
+            raise unsupported(model, f"its members are {type(member).__name__}, not single trees")
+    return members
+
+
+def _averaged(model: Any) -> list[_Part]:
+    members, parts = _trees_of(model), []
+    subsets = getattr(model, "estimators_features_", [None] * len(members))
+    for member, columns in zip(members, subsets, strict=True):
+        value = member.tree_.value
+        if not hasattr(model, "classes_"):
+            value = value[:, :, 0]
+        elif value.shape[1] > 1:
+            value = np.hstack([value[:, k, :n] for k, n in enumerate(member.n_classes_)])
+        elif value.shape[2] < len(model.classes_):  # its sample lacked a class
+            value = value[:, 0] @ np.eye(len(model.classes_))[member.classes_.astype(np.intp)]
+        else:
+            value = value[:, 0]
+        parts.append(_Part(member.tree_, value / len(members), columns))
+    return parts
+
+
+def _read_boosting(model: Any) -> Ensemble:
+    parts = [
+        _Part(member.tree_, member.tree_.value[:, 0] * model.learning_rate, None, output, stage)
+        for (stage, output), member in np.ndenumerate(model.estimators_)
+    ]
+    start, n_outputs = model.init_, model.estimators_.shape[1]
+    is_classifier, intercept = hasattr(model, "classes_"), np.zeros(n_outputs)
+    if is_a(start, "DummyRegressor", "DummyClassifier") and start.strategy != "stratified":
+        intercept = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0]
+    elif is_a(start, "DecisionTreeRegressor", "ForestRegressor") and not is_classifier:
+        parts += [_Part(part.tree, part.value, round=0) for part in _averaged(start)]
+    elif not isinstance(start, str):
+        raise unsupported(
+            model, f"its init, a {type(start).__name__}, is not a constant or a regression tree"
+        )
+    if not is_classifier:
+        return _ensemble(model, parts, "predict", Link(), intercept)
+    link = (
+        Link("softmax")
+        if n_outputs > 1
+        else Link("logistic", 2 if model.loss == "exponential" else 1)
+    )
+    return _ensemble(model, parts, "decision_function", link, intercept)
+
+
+def _read_isolation(model: Any) -> Ensemble:
+    """Only the mean path length is a sum of trees; the score is a function of it."""
+    parts, members = [], model.estimators_
+    for member, columns in zip(members, model.estimators_features_, strict=True):
+        tree = member.tree_
+        length = tree.compute_node_depths() - 1 + _mean_path_length(tree.n_node_samples)
+        is_subset = len(columns) != model.n_features_in_
+        parts.append(_Part(tree, length[:, None] / len(members), columns if is_subset else None))
+    return _ensemble(model, parts, "score_samples", Link("none"))
+
+
+def _mean_path_length(rows: Any) -> np.ndarray:
+    """Of an unsuccessful search in a binary tree of this many rows."""
+    many = np.maximum(rows, 3.0)
+    return np.where(rows > 2, 2 * (np.log(many - 1) + np.euler_gamma - (many - 1) / many), rows - 1)
+
+
+def _read_adaboost(model: Any) -> Ensemble:
+    n_classes, parts = len(model.classes_), []
+    votes = np.where(np.eye(n_classes), 1, -1 / max(n_classes - 1, 1))
+    votes = votes[:, 1:] * 2 if n_classes == 2 else votes * (n_classes > 1)
+    weights = model.estimator_weights_ / model.estimator_weights_.sum()
+    for member, weight in zip(_trees_of(model), weights, strict=False):  # it may have stopped early
+        winner = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
+        parts.append(_Part(member.tree_, weight * votes[np.searchsorted(model.classes_, winner)]))
+    link = Link("logistic") if n_classes == 2 else Link("softmax", 1 / max(n_classes - 1, 1))
+    return _ensemble(model, parts, "decision_function", link)
+
+
+def _ensemble(
+    model: Any, parts: list[_Part], method: str, link: Link, intercept: Any = None
+) -> Ensemble:
+    def joined(name: str, dtype: Any) -> np.ndarray:
+        return np.concatenate([getattr(p.tree, name) for p in parts], dtype=dtype, casting="unsafe")
+
+    features = [
+        p.tree.feature if p.columns is None else p.columns[np.maximum(p.tree.feature, 0)]
+        for p in parts
+    ]
+    nodes = Nodes(
+        starts_of([part.tree.node_count for part in parts]),
+        joined("children_left", np.int32),
+        joined("children_right", np.int32),
+        feature=np.concatenate(features, dtype=np.int32, casting="unsafe"),
+        threshold=rounding.at_most_as_float32(joined("threshold", np.float64)),
+        missing_left=joined("missing_go_to_left", np.bool_),
+        cover=joined("weighted_n_node_samples", np.float64),
+        value=np.concatenate([part.value for part in parts]),
+    )
+    rejects = (
+        ("infinity",) if model.__sklearn_tags__().input_tags.allow_nan else ("NaN", "infinity")
+    )
+    if is_a(model, "IsolationForest"):
+        rejects = ()
+    inputs = Inputs.plain(model.n_features_in_, column_names(model), rejects=rejects)
+    predict = functools.partial(_predict, model, method, inputs.names)
+    return Ensemble(
+        nodes,
+        inputs,
+        tree_output=np.array([part.output for part in parts]),
+        tree_round=np.array([i if p.round is None else p.round for i, p in enumerate(parts)]),
+        intercept=np.zeros(nodes.value.shape[1]) if intercept is None else intercept,
+        link=link,
+        classes=class_labels(model),
+        own_margins=functools.partial(margins_of_native, predict, inputs),
+    )
+
+
+def _predict(model: Any, method: str, names: tuple[str, ...] | None, table: Table) -> Any:
+    output = getattr(model, method)(for_sklearn(table, names))
+    if method == "score_samples":
+        return -np.log2(-output) * _mean_path_length(np.array(model.max_samples_))
+    return np.hstack(output) if isinstance(output, list) else output

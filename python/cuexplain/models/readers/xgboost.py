@@ -1,0 +1,200 @@
+"""XGBoost: values are cast to float32 and go left if below the threshold."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import json
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.columns import as_levels
+from cuexplain.core.table import Table
+from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
+from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.inputs import Inputs
+from cuexplain.models.libraries import class_labels, is_a
+from cuexplain.models.links import Link
+from cuexplain.models.readers import rounding, ubjson, unsupported
+from cuexplain.models.readers.live import margins_of_native
+
+_LOGISTIC = ("binary:logistic", "reg:logistic")
+_EXPONENTIAL = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+_OTHER_LINKS = {
+    "binary:logitraw": Link("logistic"),
+    "multi:softmax": Link("softmax"),
+    "multi:softprob": Link("softmax"),
+    **dict.fromkeys(("binary:hinge", "rank:map", "rank:ndcg", "rank:pairwise"), Link("none")),
+    **dict.fromkeys(
+        f"reg:{name}error"
+        for name in ("squared", "squaredlog", "pseudohuber", "absolute", "quantile")
+    ),
+    "reg:linear": None,
+}
+
+
+def read(model: Any) -> Ensemble:
+    is_wrapper = not is_a(model, "Booster")
+    booster = model.get_booster() if is_wrapper else model
+    document = ubjson.loads(bytes(booster.save_raw("ubj")))
+    missing = model.missing if is_wrapper else None
+    ensemble = read_document(document, stops_early=is_wrapper, missing=missing, model=model)
+    rounds = int(ensemble.tree_round.max(initial=-1)) + 1
+    predict = functools.partial(_predict, booster, np.nan if missing is None else missing, rounds)
+    return dataclasses.replace(
+        ensemble,
+        classes=class_labels(model) or ensemble.classes,
+        own_margins=functools.partial(margins_of_native, predict, ensemble.inputs),
+    )
+
+
+def _predict(booster: Any, missing: float, rounds: int, table: Table) -> Any:
+    return booster.inplace_predict(
+        table.native, (0, rounds), "margin", missing, validate_features=False
+    )
+
+
+def read_document(
+    document: dict[str, Any],
+    stops_early: bool | None = None,
+    missing: Any = None,
+    model: Any = None,
+) -> Ensemble:
+    """Read XGBoost's JSON. A file stops at its best round if a scikit-learn wrapper saved it."""
+    learner = document["learner"]
+    booster, parameters = learner["gradient_booster"], learner["learner_model_param"]
+    if booster["name"] == "gblinear":
+        raise unsupported(model, "booster='gblinear' is a linear model")
+    forest = booster.get("gbtree", booster)["model"]
+    n_columns = int(parameters["num_feature"])
+    n_outputs = max(int(parameters["num_class"]), int(parameters.get("num_target", 1)))
+    if not (0 <= n_columns < 2**28 and 0 < n_outputs < 2**20):
+        raise corrupt("its number of columns or outputs is absurd")
+
+    trees, attributes = forest["trees"], learner["attributes"]
+    if len(trees) != int(forest["gbtree_model_param"]["num_trees"]):
+        raise corrupt("it has another number of trees than it says")
+    per_round = n_outputs * int(forest["gbtree_model_param"].get("num_parallel_tree", 1))
+    round_starts = forest.get("iteration_indptr", range(0, len(trees) + 1, per_round))
+    rounds = np.searchsorted(round_starts, np.arange(len(trees)), "right") - 1
+    if stops_early is None:
+        stops_early = "scikit_learn" in attributes
+    if stops_early and "best_iteration" in attributes:
+        trees = trees[: np.count_nonzero(rounds <= int(attributes["best_iteration"]))]
+    nodes = _read_nodes(trees)
+    weights = booster.get("weight_drop", forest.get("weight_drop"))
+    if weights is not None and len(weights):
+        nodes.value *= np.repeat(np.float32(weights[: len(trees)]), np.diff(nodes.starts))[:, None]
+
+    inputs = Inputs.plain(
+        n_columns,
+        learner.get("feature_names") or None,
+        absent=np.nan,
+        levels=_read_levels(forest.get("cats")),
+        unseen="an error",
+        categories_are_codes=True,
+    )
+    if missing is not None and not np.isnan(missing):
+        sentinel = np.float32([missing])
+        inputs.missing_range[:] = rounding.float32_range(
+            sentinel, np.nextafter(sentinel, np.float32(np.inf))
+        )
+        if np.isinf(missing):
+            inputs.missing_range[:] = missing
+    objective = learner["objective"]["name"]
+    base = np.ravel(np.float32(json.loads(parameters["base_score"]))).astype(np.float64)
+    link, intercept = _link_and_intercept(objective, np.broadcast_to(base, n_outputs), model)
+    is_classifier = objective.startswith(("binary:", "multi:")) and (
+        link.kind == "softmax" or n_outputs == 1
+    )
+    return Ensemble(
+        nodes,
+        inputs,
+        tree_output=forest["tree_info"][: len(trees)],
+        tree_round=rounds[: len(trees)],
+        intercept=intercept,
+        link=link,
+        classes=list(range(max(n_outputs, 2))) if is_classifier else None,
+        precision=float(np.finfo(np.float32).eps),
+    )
+
+
+def _link_and_intercept(objective: str, base: np.ndarray, model: Any) -> tuple[Link, np.ndarray]:
+    """``base_score`` is stored on the scale of the prediction."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if objective in _LOGISTIC:
+            base = np.clip(base, 1e-6, 1 - 1e-6)
+            return Link("logistic"), np.log(base / (1 - base))
+        if objective in _EXPONENTIAL:
+            return Link("exp"), np.log(base)
+    if objective in _OTHER_LINKS:
+        return _OTHER_LINKS[objective] or Link(), base
+    if objective == "reg:expectileerror":  # later margins are the gaps between expectiles
+        gaps = np.maximum(np.diff(base) - 1e-6, 1e-6)
+        return Link("none" if len(gaps) else "identity"), np.append(
+            base[0], gaps + np.log(-np.expm1(-gaps))
+        )
+    if model is None:  # a live model would be checked against itself
+        raise unsupported(model, f"its objective {objective!r} is unknown")
+    return Link("none"), base
+
+
+def _read_nodes(trees: list[dict[str, Any]]) -> Nodes:
+    def joined(key: str, dtype: Any) -> np.ndarray:
+        parts = [tree.get(key, ()) for tree in trees]
+        return np.concatenate([np.zeros(0, dtype), *parts], dtype=dtype, casting="unsafe")
+
+    starts = starts_of([len(tree["left_children"]) for tree in trees])
+    left, right = joined("left_children", np.int32), joined("right_children", np.int32)
+    conditions, is_leaf = joined("split_conditions", np.float32), left < 0
+    width = max([int(tree["tree_param"].get("size_leaf_vector", 1)) for tree in trees] + [1])
+    if width == 1:
+        value = np.where(is_leaf, conditions, 0)[:, None]
+    elif "leaf_weights" in trees[0]:  # a leaf's right child names its row
+        firsts = starts_of([len(tree["leaf_weights"]) // width for tree in trees])[:-1]
+        rows = np.where(is_leaf, right + np.repeat(firsts, np.diff(starts)), 0)
+        value = joined("leaf_weights", np.float32).reshape(-1, width)[rows]
+    else:
+        value = joined("base_weights", np.float32).reshape(-1, width)
+
+    counts = [len(tree.get("categories_nodes", ())) for tree in trees]
+    listing = joined("categories_nodes", np.int64) + np.repeat(starts[:-1], counts)
+    codes, sizes = joined("categories", np.float32), joined("categories_sizes", np.int64)
+    is_live = ~is_leaf[listing]  # pruning leaves a split's categories behind
+    codes, sizes, listing = codes[np.repeat(is_live, sizes)], sizes[is_live], listing[is_live]
+    conditions[listing] = 0
+    never_left = (conditions == -np.inf) & ~is_leaf
+    cover = joined("sum_hessian", np.float64)
+    nodes = Nodes(
+        starts,
+        left,
+        right,
+        feature=joined("split_indices", np.int32),
+        threshold=np.where(never_left, np.inf, rounding.below_as_float32(conditions)),
+        missing_left=joined("default_left", np.bool_),
+        cover=cover if len(cover) else np.ones(len(left)),
+        value=value,
+        listing_nodes=listing,
+        listed_starts=starts_of(sizes),
+        listed=rounding.float32_range(codes, codes + 1),
+    )
+    nodes.swap_children(np.union1d(listing, np.flatnonzero(never_left)))  # listed codes go right
+    return nodes
+
+
+def _read_levels(categories: dict[str, Any] | None) -> dict[int, np.ndarray]:
+    levels = {}
+    for column, encoding in enumerate(categories["enc"] if categories else ()):
+        values = np.asarray(encoding["values"])
+        if len(encoding.get("offsets", ())):
+            levels[column] = _split_names(values.astype(np.uint8).tobytes(), encoding["offsets"])
+        elif len(values):
+            levels[column] = as_levels(values)
+    return levels
+
+
+def _split_names(text: bytes, offsets: Any) -> np.ndarray:
+    """Before version 3.3, offsets count characters and cut the text short, so names can be lost."""
+    return as_levels([text[a:b].decode(errors="replace") for a, b in itertools.pairwise(offsets)])

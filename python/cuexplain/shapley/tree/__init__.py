@@ -1,0 +1,5 @@
+"""Exact Shapley values of tree ensembles."""
+
+from cuexplain.shapley.tree.explainer import TreeExplainer
+
+__all__ = ["TreeExplainer"]

@@ -1,0 +1,74 @@
+"""What the two meanings of "feature unknown" have in common."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import Array, Device
+from cuexplain.core.memo import Memo
+from cuexplain.kernels.pairs import Pairs, list_pairs
+from cuexplain.kernels.trees import Trees
+from cuexplain.models.compiled import CompiledModel
+
+# Takes some credit, and the output that all of it goes to, or None for each slot's own.
+Emit = Callable[[Array, int | None], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    n_rows: int
+    device: Device
+    interactions: bool
+    banzhaf: bool
+    dtype: Any
+    n_jobs: int | None
+
+
+@dataclass
+class Stage:
+    """One pass over the rows. The stages' credit adds up to the values.
+
+    ``run(ranks, n_rows, threads, y, emit)`` emits credit, and returns the rows' sums of leaves.
+    Only the first stage has to.
+    """
+
+    run: Callable[[Array, int, int, Any, Emit], Array | None]
+    row_bytes: int
+    row_steps: int
+    share: float = 1.0  # of all the work
+
+
+class Game(abc.ABC):
+    """One set of compiled trees, and what has been prepared for them."""
+
+    def __init__(self, model: CompiledModel, trees: Trees) -> None:
+        self.model, self.trees = model, trees
+        self.intercept = model.ensemble.intercept[: trees.n_outputs] + trees.expected
+        self.magnitude = float((trees.magnitude + abs(self.intercept)).max())
+        self.memo = Memo(16)
+
+    def pairs(self, job: Job) -> Pairs | None:
+        return self.memo.get("pairs", lambda: list_pairs(self.trees)) if job.interactions else None
+
+    def credit_bytes(self, job: Job) -> int:
+        pairs = self.pairs(job)
+        return (
+            8 * (self.trees.n_slots if pairs is None else len(pairs.members))
+            + 24 * self.trees.n_outputs
+        )
+
+    @abc.abstractmethod
+    def base_values(self, y: Array | None) -> np.ndarray:
+        """What the values start from, as (outputs,), or (rows, outputs) if that depends on ``y``."""
+
+    @abc.abstractmethod
+    def row_steps(self, n_rows: int) -> float:
+        """A rough cost of one row, in steps of the sweep."""
+
+    @abc.abstractmethod
+    def stages(self, job: Job) -> Iterator[Stage]: ...
