@@ -114,7 +114,8 @@ def weigh(
                 valid = (1 << min(count - scan, _SCAN)) - 1
                 for row in range(np.uint64(n_rows)):
                     key = np.int64(keys[0, row])
-                    probe = key & ~1 | (own_bit | 1) * ((key ^ is_left) & 1)
+                    probe = key & ~1 | own_bit * ((key ^ is_left) & 1)
+                    probe |= probe & own_bit != 0  # then an entry may not stray here either
                     alive = ((theirs & probe) == 0) & valid
                     found[0, n_found], found[1, n_found] = (
                         alive,
