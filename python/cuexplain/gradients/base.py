@@ -1,0 +1,184 @@
+"""What the gradient explainers share: batching rows, checking the model and building results."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import math
+import numbers
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from cuexplain.core.batching import MIB, allocate_result, batches, progress
+from cuexplain.core.device import Array, Device
+from cuexplain.core.errors import InputError, ModelError, check_count, listing
+from cuexplain.core.explanation import Explanation, public_expected_value
+from cuexplain.core.players import find_column
+from cuexplain.gradients.inputs import Reference, Rows
+
+MEMORY_BUDGET = 512 * MIB
+_CACHED_BYTES = 8 * MIB  # a CPU is fastest on batches that stay in its cache
+_EFFICIENT_ROWS = 32  # but below this, reading the weights costs more than the cache saves
+
+
+class Differentiable(Protocol):
+    """A model over flat rows. Its arrays are torch tensors, or NumPy or CuPy arrays."""
+
+    eps: float  # the relative rounding error of an output
+    gradient_eps: float  # and that of a gradient times a step, relative to the output
+    bytes_per_row: int
+    is_gpu: bool
+    output_names: list[Any] | None
+    scale: str
+
+    def running(self) -> contextlib.AbstractContextManager[Any]:
+        """The context in which all other methods are called."""
+
+    def put(self, array: Array) -> Any:
+        """A NumPy or CuPy array as one of the model's, in its precision."""
+
+    def export(self, array: Any, device: Device) -> Array:
+        """One of the model's arrays as a float64 array on ``device``."""
+
+    def zeros(self, *shape: int) -> Any:
+        """Float64 zeros to add values to."""
+
+    def add_rows(self, total: Any, positions: np.ndarray, rows: Any) -> None:
+        """``total[positions] += rows``, where positions may repeat."""
+
+    def outputs(self, points: Any) -> np.ndarray:
+        """Finite float64 outputs, (points, outputs), on the host."""
+
+    def gradients(self, points: Any, spans: Any, chosen: np.ndarray) -> Any:
+        """(outputs, segments, nodes, features) at (segments, nodes, features) ``points``.
+
+        ``spans`` holds how far each feature moves along each segment.
+        """
+
+
+class GradientMethod(abc.ABC):
+    """Explains rows against a reference, a batch at a time."""
+
+    _method: str
+
+    def __init__(
+        self,
+        model: Any,
+        function: Differentiable,
+        reference: Reference,
+        feature_names: Any,
+        memory_budget: int,
+    ) -> None:
+        self.model, self._function = model, function
+        self.memory_budget = check_count("memory_budget, in bytes,", memory_budget, MIB)
+        self._labels = reference.labels(feature_names)
+        self._width = math.prod(reference.rows.row_shape)
+        self._use(reference)
+
+    def _use(self, reference: Reference) -> None:
+        self._reference, self.background = reference, reference.background
+        with self._function.running():
+            self._origins = self._function.put(reference.rows.block(slice(0, len(reference))))
+            self._origin_outputs = self._outputs(self._origins)
+        self._expected = reference.weights @ self._origin_outputs
+        self.expected_value = public_expected_value(self._expected)
+
+    def __call__(self, X: Any, *, outputs: Any = None, silent: bool = False) -> Explanation:
+        """Explain the rows of ``X``.
+
+        Parameters
+        ----------
+        X
+            A table, or an array or tensor whose rows are shaped as the background's.
+        outputs
+            The position or name of the output to explain, or a list of them. By default all.
+        silent
+            Whether to hide the progress bar.
+        """
+        rows, chosen = self._reference.match(X), self._choose(outputs)
+        values = allocate_result(
+            (len(rows), self._width, len(chosen)),
+            device=rows.device,
+            advice="Explain fewer rows at a time, or fewer outputs with outputs=.",
+        )
+        errors = np.zeros((len(rows), len(chosen)))
+        with self._function.running(), progress(len(rows), silent) as advance:
+            for which, points, predicted in self._blocks(rows, len(chosen)):
+                block = self._attribute(points, predicted[:, chosen], chosen)
+                errors[which] = self._host(block.sum(-1)) - (predicted - self._expected)[:, chosen]
+                if not np.isfinite(errors[which]).all():
+                    raise ModelError(
+                        "The model is undefined or infinitely steep between a row and the "
+                        "background. Look for a log, a root or a division near zero."
+                    )
+                with rows.device.active():
+                    values[which] = self._function.export(block, rows.device).swapaxes(1, 2)
+                advance(len(points))
+        names = self._function.output_names
+        if names is None and outputs is not None:
+            names = list(range(len(self._expected)))
+        with rows.device.active():
+            return rows.explanation(
+                values,
+                self._expected[chosen],
+                errors,
+                self._labels,
+                output_names=[names[k] for k in chosen] if names and len(chosen) > 1 else None,
+                method=self._method,
+                scale=self._function.scale,
+                background_size=len(self._reference),
+            )
+
+    @abc.abstractmethod
+    def _attribute(self, points: Any, predicted: np.ndarray, chosen: np.ndarray) -> Any:
+        """(rows, outputs, features) values for ``points``, whose outputs are ``predicted``."""
+
+    @abc.abstractmethod
+    def _rows_per_block(self, n_outputs: int) -> int: ...
+
+    def _blocks(self, rows: Rows, n_outputs: int) -> Iterator[tuple[slice, Any, np.ndarray]]:
+        for which in batches(len(rows), self._rows_per_block(n_outputs)):
+            points = self._function.put(rows.block(which))
+            predicted = self._outputs(points)
+            if which.start == 0:
+                self._check_repeatable(points, predicted)
+            yield which, points, predicted
+
+    def _check_repeatable(self, points: Any, predicted: np.ndarray) -> None:
+        """A row and a background row, now in one batch, must give what they gave apart."""
+        pair = points[[0, 0]]
+        pair[1] = self._origins[0]
+        before = np.stack([predicted[0], self._origin_outputs[0]])
+        size = max(abs(predicted).max(), abs(self._origin_outputs).max())
+        if abs(self._function.outputs(pair) - before).max() > 10 * self._function.eps**0.5 * size:
+            raise ModelError(
+                "The model gave two different outputs for one row. If it has changed since this "
+                "explainer was made, make a new one. Otherwise it is random or mixes the rows of "
+                "a batch: turn off dropout and batch statistics."
+            )
+
+    def _outputs(self, points: Any) -> np.ndarray:
+        parts = batches(len(points), self._batch_size(self._function.bytes_per_row))
+        return np.concatenate([self._function.outputs(points[part]) for part in parts])
+
+    def _batch_size(self, bytes_each: int) -> int:
+        """How many items take half of the budget; on a CPU, no more than its cache likes."""
+        most = max(1, self.memory_budget // 2 // bytes_each)
+        if self._function.is_gpu:
+            return most
+        return min(most, max(_EFFICIENT_ROWS, _CACHED_BYTES // bytes_each))
+
+    def _host(self, array: Any) -> np.ndarray:
+        return self._function.export(array, Device())
+
+    def _choose(self, outputs: Any) -> np.ndarray:
+        count = len(self._expected)
+        if outputs is None:
+            return np.arange(count)
+        keys = [outputs] if isinstance(outputs, (str, numbers.Number)) else list(outputs)
+        labels = [str(name) for name in self._function.output_names or range(count)]
+        if not keys:
+            raise InputError(f"outputs is empty. Choose among {listing(labels)}, or pass None.")
+        return np.array([find_column(labels, key, "output") for key in keys])

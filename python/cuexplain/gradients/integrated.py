@@ -1,0 +1,186 @@
+"""Integrated gradients, and expected gradients when there are several baselines."""
+
+from __future__ import annotations
+
+import copy
+import importlib.util
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.batching import batches, check_n_jobs
+from cuexplain.core.device import Array
+from cuexplain.core.errors import InputError, TooLargeError, check_count
+from cuexplain.gradients import estimators
+from cuexplain.gradients.base import MEMORY_BUDGET, GradientMethod
+from cuexplain.gradients.comparison import BaselineComparison
+from cuexplain.gradients.functions import Function
+from cuexplain.gradients.inputs import Reference
+from cuexplain.gradients.quadrature import Paths
+from cuexplain.models.libraries import library_of
+
+_MOST_STEPS = 10_000  # finding the nodes takes time that grows with their square
+_MOST_PATHS = 16_384  # at once, which bounds the lists of segments that await refinement
+
+
+class IntegratedGradients(GradientMethod):
+    """The gradient, integrated along the straight path from each baseline to a row.
+
+    Parameters
+    ----------
+    model
+        A torch module, a smooth fitted estimator, or a function of rows. A function is
+        differentiated by torch if ``baselines`` is a tensor, else by ``gradient`` or by finite
+        differences. Tree models are refused.
+    baselines
+        One row, or several to average over: a table, a ``Background``, or an array or tensor
+        whose first axis runs over rows of any shape.
+    steps
+        The number of Gauss-Legendre nodes on each path. By default paths are refined until
+        ``tolerance`` is met, and an error is raised if it cannot be.
+    tolerance
+        The largest completeness error on a path, as a share of the sum of its absolute values.
+    gradient
+        A function of rows that returns the model's gradient: shaped as the rows, with a last axis
+        for outputs if there are several.
+    feature_names
+        Names for the first axis of a row.
+    response
+        For an estimator: ``"probability"``, ``"raw"``, or ``"auto"`` for a classifier's
+        probabilities and else ``predict``.
+    is_gpu_model
+        Whether a plain function takes device arrays. By default it does if ``baselines`` is one.
+    device
+        ``"auto"`` is where a module lives; another device gets a copy of it. The work for a plain
+        function is done where it takes its rows.
+    memory_budget
+        About how many bytes of working memory to use, beside the inputs and the result.
+    n_jobs
+        Threads for torch during a call. None leaves torch's own setting.
+    data
+        Another name for ``baselines``.
+
+    Attributes
+    ----------
+    expected_value
+        The mean output over the baselines.
+    background
+        The baselines as a ``Background`` if rows are those of a table, else None.
+    """
+
+    _method = "integrated gradients"
+
+    def __init__(
+        self,
+        model: Any,
+        baselines: Any = None,
+        *,
+        steps: int | None = None,
+        tolerance: float = 1e-3,
+        gradient: Callable[[Any], Any] | None = None,
+        feature_names: Any = None,
+        response: str = "auto",
+        is_gpu_model: bool | None = None,
+        device: str = "auto",
+        memory_budget: int = MEMORY_BUDGET,
+        n_jobs: int | None = None,
+        data: Any = None,
+    ) -> None:
+        estimators.refuse_trees(model)
+        check_n_jobs(n_jobs)
+        self.steps = None if steps is None else check_count("steps", steps)
+        if (self.steps or 0) > _MOST_STEPS:
+            raise TooLargeError(f"steps can be {_MOST_STEPS:,} at most. Use tolerance= instead.")
+        if not (isinstance(tolerance, numbers.Real) and 0 < float(tolerance) < 1):
+            raise InputError(f"tolerance must be a number between 0 and 1, not {tolerance!r}.")
+        if baselines is not None and data is not None:
+            raise InputError("Pass the baselines as baselines= or as data=, not as both.")
+        self.tolerance: float = float(tolerance)
+        data = data if baselines is None else baselines
+        reference = estimators.reference_for(model, data)
+        if gradient is None and _suits_torch(model, data):
+            function = estimators.as_network(model, reference, data, response, device, n_jobs)
+        else:
+            budget = check_count("memory_budget", memory_budget)
+            function = Function(model, gradient, reference, response, is_gpu_model, device, budget)
+        super().__init__(model, function, reference, feature_names, memory_budget)
+
+    def shap_values(self, X: Any, *, outputs: Any = None, silent: bool = False) -> Array:
+        """The values alone, which are Aumann-Shapley values, in the shapes that shap uses."""
+        return self(X, outputs=outputs, silent=silent).values
+
+    def compare_baselines(
+        self,
+        X: Any,
+        baselines: Mapping[Any, Any] | Sequence[Any] | None = None,
+        *,
+        outputs: Any = None,
+        silent: bool = False,
+    ) -> BaselineComparison:
+        """Explain ``X`` against several baselines, and find the values whose sign flips.
+
+        Parameters
+        ----------
+        baselines
+            A dict or a list of alternatives, each one row or a background. In a table or an array
+            each row is an alternative. By default, each of this explainer's own baselines.
+        """
+        if not isinstance(baselines, (Mapping, list, tuple)):
+            rows = (self._reference if baselines is None else self._alike(baselines)).rows
+            take = rows.source.rows if rows.table else rows.source.__getitem__
+            baselines = [take(slice(row, row + 1)) for row in range(len(rows))]
+        named = baselines.items() if isinstance(baselines, Mapping) else enumerate(baselines)
+        explanations = {}
+        for name, baseline in named:
+            other = copy.copy(self)
+            other._use(self._alike(baseline))
+            explanations[name] = other(X, outputs=outputs, silent=silent)
+        return BaselineComparison(explanations, self.tolerance)
+
+    def _alike(self, baselines: Any) -> Reference:
+        """Other baselines, matched to this explainer's columns or shape."""
+        if self.background is None:
+            return Reference(self._reference.match(baselines).source)
+        return Reference(baselines, self._reference.names, self._width)
+
+    def _points_per_call(self, n_outputs: int) -> int:
+        return self._batch_size(self._function.bytes_per_row + 24 * n_outputs * self._width)
+
+    def _paths_at_once(self, n_outputs: int) -> int:
+        most = self.memory_budget // 2 // (8 * self._width * (3 * n_outputs + 2) + 4096 * n_outputs)
+        return max(1, min(most, self._points_per_call(n_outputs), _MOST_PATHS))
+
+    def _rows_per_block(self, n_outputs: int) -> int:
+        return max(1, self._paths_at_once(n_outputs) // len(self._origins))
+
+    def _attribute(self, points: Any, predicted: np.ndarray, chosen: np.ndarray) -> Any:
+        function, n_rows = self._function, len(points)
+        values = function.zeros(n_rows, len(chosen), self._width)
+        for part in batches(len(self._origins), self._paths_at_once(len(chosen))):
+            rows, against = np.divmod(
+                np.arange(n_rows * (part.stop - part.start)), part.stop - part.start
+            )
+            against += part.start
+            origins = self._origins[against]
+            paths = Paths(
+                function,
+                origins,
+                points[rows] - origins,
+                self._origin_outputs[np.ix_(against, chosen)],
+                predicted[rows],
+                chosen,
+                self._points_per_call(len(chosen)),
+            )
+            found = paths.integrate(self.steps) if self.steps else paths.refine(self.tolerance)
+            found *= function.put(self._reference.weights[against, None, None])
+            values += found.reshape(n_rows, -1, *found.shape[1:]).sum(1)
+        return values
+
+
+def _suits_torch(model: Any, baselines: Any) -> bool:
+    if estimators.estimator_of(model) is not None:
+        return estimators.is_mlp(model) and importlib.util.find_spec("torch") is not None
+    owner = getattr(model, "__self__", model)
+    return callable(model) and "torch" in (library_of(owner), library_of(baselines))
