@@ -106,7 +106,7 @@ def test_module_is_left_as_found(method, fails):
 
     module.register_forward_hook(hook)
     before = state()
-    for limit in range(6) if fails else [0]:
+    for limit in range(7) if fails else [0]:
         calls.clear()
         try:
             method(module, background, n_jobs=2)(torch.from_numpy(rows))
@@ -135,6 +135,20 @@ def test_half_precision_is_explained_on_a_float32_copy(method):
     assert_array_equal(method(module.forward, BACKGROUND).shap_values(X), values)
     assert module[0].weight.dtype == torch.bfloat16
     assert_allclose(values, method(module.float(), BACKGROUND).shap_values(X))
+
+
+@both
+@pytest.mark.parametrize("spread", [0, 1])
+@pytest.mark.parametrize("distance", [0, 1e-6, 1e-4])
+def test_rows_at_a_baseline_whose_output_cancels_to_zero(method, spread, distance):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(6, 200), nn.GELU(), nn.Linear(200, 1))
+    baseline = torch.randn(1, 6) * spread
+    with torch.no_grad():
+        module[2].bias -= module(baseline)[0]
+    result = method(module, baseline)(baseline + distance * torch.randn(33, 6))
+    assert abs(result.completeness_error).max() < 1e-6
+    assert abs(result.values).max() <= 2 * distance
 
 
 @both

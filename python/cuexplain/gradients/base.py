@@ -82,8 +82,25 @@ class GradientMethod(abc.ABC):
         with self._function.running():
             self._origins = self._function.put(reference.rows.block(slice(0, len(reference))))
             self._origin_outputs = self._outputs(self._origins)
+            self._noise = self._measure_noise()
         self._expected = reference.weights @ self._origin_outputs
         self.expected_value = public_expected_value(self._expected)
+
+    def _measure_noise(self) -> np.ndarray:
+        """How far rounding inside the model can move each output.
+
+        An output near zero is often a difference of larger numbers, so its size does not tell.
+        Over steps this tiny, the fourth differences of a smooth function are rounding alone.
+        """
+        origin = self._host(self._origins[:1])
+        direction = np.where(origin == 0, 1, -origin) * np.linspace(0.5, 1, self._width)
+        steps = 32 * self._function.eps * np.arange(16)[:, None]
+        try:
+            outputs = self._outputs(self._function.put(origin + steps * direction))
+        except ModelError:  # the row lies on the edge of the model's domain
+            return np.zeros(self._origin_outputs.shape[1])
+        # A quantile ignores a jump; the factor makes it ten standard deviations of the noise.
+        return 1.5 * np.quantile(abs(np.diff(outputs, 4, axis=0)), 0.6, axis=0)
 
     def __call__(self, X: Any, *, outputs: Any = None, silent: bool = False) -> Explanation:
         """Explain the rows of ``X``.
@@ -152,7 +169,8 @@ class GradientMethod(abc.ABC):
         pair[1] = self._origins[0]
         before = np.stack([predicted[0], self._origin_outputs[0]])
         size = max(abs(predicted).max(), abs(self._origin_outputs).max())
-        if abs(self._function.outputs(pair) - before).max() > 10 * self._function.eps**0.5 * size:
+        allowed = 10 * self._function.eps**0.5 * size + self._noise
+        if (abs(self._function.outputs(pair) - before) > allowed).any():
             raise ModelError(
                 "The model gave two different outputs for one row. If it has changed since this "
                 "explainer was made, make a new one. Otherwise it is random or mixes the rows of "

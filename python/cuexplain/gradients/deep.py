@@ -160,7 +160,7 @@ class DeepExplainer(GradientMethod):
         size = abs(predicted) + weights @ abs(background)
         slack = _SLACK_OF_VALUES * moved + _SLACK_OF_OUTPUTS * size + 8 * leverage
         # The tiniest probabilities underflow, and so have no relative precision.
-        allowed = max(self._program.trace.eps, _FINEST_EPS) * slack + 1e-30
+        allowed = max(self._program.trace.eps, _FINEST_EPS) * slack + self._noise[chosen] + 1e-30
         sums = self._host(values.sum(-1))
         if (wrong := ~(abs(sums - gap) <= allowed)).any():
             cause = (

@@ -171,6 +171,7 @@ class IntegratedGradients(GradientMethod):
                 self._origin_outputs[np.ix_(against, chosen)],
                 predicted[rows],
                 chosen,
+                self._noise[chosen],
                 self._points_per_call(len(chosen)),
             )
             found = paths.integrate(self.steps) if self.steps else paths.refine(self.tolerance)

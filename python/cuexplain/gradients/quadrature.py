@@ -54,6 +54,7 @@ class Paths:
     first: np.ndarray
     last: np.ndarray
     chosen: np.ndarray
+    noise: np.ndarray  # what rounding inside the model does to each chosen output
     batch_size: int  # points in one call of the model
 
     def integrate(self, steps: int) -> Any:
@@ -141,8 +142,8 @@ class Paths:
 
     def _rounding(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """The error that rounding may cause in a segment's sum or in the change across it."""
-        noise = max(self.function.gradient_eps * self.spans.shape[1] ** 0.5, 8 * self.function.eps)
-        return noise * (abs(before) + abs(after)) + 1e-30
+        share = max(self.function.gradient_eps * self.spans.shape[1] ** 0.5, 8 * self.function.eps)
+        return share * (abs(before) + abs(after)) + self.noise + 1e-30
 
     def _input_rounding(self, paths: np.ndarray, values: Any) -> np.ndarray:
         """How far the output moves when the points themselves are rounded, times the width."""
