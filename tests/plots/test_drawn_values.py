@@ -69,6 +69,10 @@ def test_decision_lines_accumulate(small):
     assert_allclose([line[:, 0] for line in lines], [[10, 10.5, 9.5, 5.5], [10, 10.5, 11.5, 13.5]])
 
 
+def test_names_may_stand_in_for_the_table(small):
+    assert rows(plots.decision(10.0, small.values, list("xyz"))) == ["y", "x", "z"]
+
+
 def test_heatmap_sorts_rows(small):
     assert_allclose(plots.heatmap(small).images[0].get_array(), [[-4, 2], [-1, 1], [0.5, 0.5]])
     ax = plots.heatmap(small, small[:, "age"].replaced(values=np.array([0, 1])))

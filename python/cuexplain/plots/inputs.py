@@ -177,6 +177,8 @@ def explanation_of(
     source: Any, data: Any = None, names: Sequence[Any] | None = None, base: Any = None
 ) -> Explanation:
     """A host ``Explanation`` from ours, shap's, an array, or a list with an array per class."""
+    if names is None and isinstance(data, list) and all(isinstance(name, str) for name in data):
+        data, names = None, data  # shap takes names in the place of the table
     if not isinstance(source, Explanation):
         if hasattr(source, "base_values"):
             source = _from_shap(source)

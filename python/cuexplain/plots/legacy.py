@@ -36,8 +36,6 @@ def summary_plot(
     ``plot_type`` forces ``"dot"``, ``"bar"`` or ``"violin"``. ``max_display`` is 20 by default.
     Further keywords go to the plot that is drawn.
     """
-    if isinstance(features, list) and all(isinstance(name, str) for name in features):
-        features, feature_names = None, features
     source = explanation_of(shap_values, features, feature_names)
     if class_names is not None and "output" in source.axes:
         if len(class_names) != source.size("output"):
