@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ class Predictor:
         return self.classes if per_class else None
 
     def __call__(self, rows: Any) -> Array:
-        """Finite float64 outputs of shape (rows, outputs), on the device where the model put them."""
+        """Finite float64 (rows, outputs), on the device where the model put them."""
         return _checked(self.unchecked(rows), rows.shape[0])
 
     def unchecked(self, rows: Any) -> Any:
@@ -176,12 +177,12 @@ def _checked(output: Any, n_rows: int) -> Array:
             f"The model returned shape {output.shape} for {n_rows} rows. "
             "It must return one number, or one row of numbers, for each row."
         )
-    if output.dtype.kind not in "fiub":
-        if output.dtype.kind != "O" or not all(isinstance(v, (int, float)) for v in output.flat):
-            raise ModelError(
-                f"The model returned text or objects, such as {output.flat[0]!r}, not numbers. "
-                "For a classifier, explain predict_proba instead of predict."
-            )
+    kind = output.dtype.kind
+    if kind not in "fiub" and not (kind == "O" and all(isinstance(v, Real) for v in output.flat)):
+        raise ModelError(
+            f"The model returned text or objects, such as {output.ravel()[0]!r}, not numbers. "
+            "For a classifier, explain predict_proba instead of predict."
+        )
     output = output.astype(np.float64, copy=False)
     if not array_module(output).isfinite(output).all():
         raise ModelError(

@@ -170,7 +170,7 @@ class Mixer:
         second_rows: Array | None = None,
         advance: Advance | None = None,
     ) -> Array:
-        """All of :meth:`cross_blocks` as (rows, entries, outputs). ``advance`` counts mixed rows."""
+        """All of :meth:`cross_blocks` as (rows, entries, outputs). ``advance`` counts rows."""
         blocks = self.cross_blocks(first, second, masks, second_rows)
         shape = len(first), len(second if second_rows is None else second_rows)
         return self._gather((((r, e), block) for r, e, block in blocks), shape, advance)
@@ -191,7 +191,7 @@ class Mixer:
         for rows, entries, block in self.cross_blocks(first, second, masks, second_rows):
             if mean is None:
                 mean = allocate_result((n_entries, block.shape[2]), device=self.device)
-            _check_outputs(block, mean)
+            check_outputs(block, mean)
             with self.device.active():
                 mean[entries] += self.device.xp.tensordot(shares[rows], block, 1)
             if advance:
@@ -243,6 +243,40 @@ class Mixer:
         blocks = self.paired_blocks(*sources, *given)
         return self._gather(blocks, (_paired_count(sources, given),), advance)
 
+    def coalitions(
+        self,
+        first: Array,
+        second: Array,
+        first_rows: Array,
+        second_rows: Array,
+        seats: Array,
+        members: Array,
+        n_pairs: int,
+    ) -> Array:
+        """(games, pairs, 2, outputs): each game under each coalition and under its complement.
+
+        Game ``g`` mixes ``first[first_rows[g]]`` with ``second[second_rows[g]]``. Its masks are
+        those of one packed table, ``members``, read through its own ``seats`` (see the kernel).
+        Positions are not checked.
+        """
+        sources, members = self._sources(first, second), self.device.put(members, np.uint32)
+        games = [self.device.put(part, np.int64) for part in (first_rows, second_rows, seats)]
+        mix = kernels.twin("mix", self.device)
+
+        def blocks() -> Iterator[tuple[Any, Array]]:
+            for part in batches(len(seats), self.batch_rows // (2 * n_pairs)):
+                for pairs in batches(n_pairs, self.batch_rows // 2):
+                    with self.device.active():
+                        chosen = (array[part] for array in games)
+                        mixed = mix.coalitions(*sources, *chosen, members, pairs, self.n_jobs)
+                        block = self._call(mixed)
+                    yield (
+                        (part, pairs),
+                        block.reshape(part.stop - part.start, -1, 2, block.shape[1]),
+                    )
+
+        return self._gather(blocks(), (len(seats), n_pairs, 2), None)
+
     def _gather(
         self, blocks: Iterator[tuple[Any, Array]], shape: tuple[int, ...], advance: Advance | None
     ) -> Array:
@@ -254,7 +288,7 @@ class Mixer:
                 return block
             if whole is None:
                 whole = allocate_result((*shape, block.shape[-1]), device=self.device)
-            _check_outputs(block, whole)
+            check_outputs(block, whole)
             with self.device.active():
                 whole[where] = block
         if whole is None:
@@ -299,7 +333,7 @@ def _paired_count(sources: tuple[Array, ...], given: tuple[Array | None, ...]) -
     return max(counts or map(len, sources))
 
 
-def _check_outputs(block: Array, earlier: Array) -> None:
+def check_outputs(block: Array, earlier: Array) -> None:
     if block.shape[-1] != earlier.shape[-1]:
         raise ModelError(
             f"The model returned {earlier.shape[-1]} outputs for some rows and "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cuexplain.core.device import Array, cupy
 from cuexplain.kernels.cuda.launch import blocks_for, launch
 
-__all__ = ["cross", "paired"]
+__all__ = ["coalitions", "cross", "paired"]
 
 _BLOCK = 256
 _ROWS_PER_THREAD = 8  # spreads a thread's division and its read of the mask over several stores
@@ -50,5 +50,28 @@ def paired(
         blocks_for(mixed.size, _BLOCK),
         _BLOCK,
         [*sources, *mixed.shape, _bits(mixed)],
+    )
+    return mixed
+
+
+def coalitions(
+    first: Array,
+    second: Array,
+    first_rows: Array,
+    second_rows: Array,
+    seats: Array,
+    members: Array,
+    pairs: slice,
+    n_jobs: int | None,
+) -> Array:
+    (n_games, width), n_pairs = seats.shape, pairs.stop - pairs.start
+    mixed = cupy().empty((n_games * n_pairs * 2, width), first.dtype)
+    sources = [_bits(first), _bits(second), first_rows, second_rows, seats, members]
+    launch(
+        "mix.cu",
+        f"coalitions_{first.itemsize}",
+        blocks_for(mixed.size // 2, _BLOCK),
+        _BLOCK,
+        [*sources, members.shape[1], pairs.start, n_games, n_pairs, width, _bits(mixed)],
     )
     return mixed

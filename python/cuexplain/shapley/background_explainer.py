@@ -1,0 +1,123 @@
+"""What the explainers that compare rows with a background share: arguments, columns, results."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import Array
+from cuexplain.core.errors import InputError
+from cuexplain.core.explanation import Explanation, public_expected_value, public_shape
+from cuexplain.core.players import Groups, Players, column_labels
+from cuexplain.core.table import Table, as_table, default_names, match_columns
+from cuexplain.models import libraries
+from cuexplain.perturb.background import Background
+
+
+class BackgroundExplainer(abc.ABC):
+    """A subclass computes with the columns in the background's order; this class does the rest.
+
+    Attributes
+    ----------
+    model, background
+        The object that was given as the model, and the :class:`Background`.
+    method, scale
+        What is computed, and in which units.
+    """
+
+    method: str
+    scale: str
+    _expected: np.ndarray  # (outputs,)
+    _output_names: list[Any] | None
+
+    def __init__(
+        self,
+        model: Any,
+        background: Background,
+        model_columns: tuple[str, ...] | None,
+        feature_names: Sequence[Any] | None,
+        groups: Groups,
+        dtype: Any,
+    ) -> None:
+        self.model, self.background = model, background
+        table = background.table
+        if model_columns is not None:
+            libraries.match_model_columns(
+                table, model_columns, len(model_columns), "the background"
+            )
+        self._columns = table.names or model_columns
+        labels = column_labels(self._columns or default_names(table.n_columns), feature_names)
+        self._is_named = self._columns is not None or feature_names is not None
+        self._groups = groups
+        # Groups may name columns as the table does, though feature_names renames them for show.
+        self._players = Players.of(labels, _by_position(groups, table.names))
+        try:
+            self._dtype = np.dtype(np.float64 if dtype is None else dtype)
+        except TypeError:
+            self._dtype = np.dtype(object)
+        if self._dtype not in (np.float32, np.float64):
+            raise InputError(f"dtype must be None, 'float32' or 'float64', not {dtype!r}.")
+
+    @property
+    def expected_value(self) -> float | np.ndarray:
+        """The mean output over the background: where the values start from."""
+        return public_expected_value(self._expected)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self._players.names)
+
+    @abc.abstractmethod
+    def _compute(self, table: Table, **options: Any) -> tuple[Array, Array | None]:
+        """(rows, players, outputs) or with two axes of players, and standard errors if any."""
+
+    def _run(self, X: Any, **options: Any) -> tuple[Table, Players, Array, Array | None]:
+        table, own = as_table(X), self.background.table
+        if own.names is None:
+            order = libraries.match_model_columns(table, self._columns, own.n_columns)
+        else:
+            order = match_columns(table, own.names, own.n_columns, "the background")
+        values, errors = self._compute(table if order is None else table.select(order), **options)
+        players, taken = self._players.seen_from(order)
+        if not self._is_named and table.names is not None:
+            players = Players.of(
+                table.labels, _by_position(self._groups, default_names(own.n_columns))
+            )
+
+        def arranged(array: Array) -> Array:
+            if taken is not None:
+                array = array[:, taken] if array.ndim == 3 else array[:, taken][:, :, taken]
+            return table.device.put(array, self._dtype)
+
+        return table, players, arranged(values), None if errors is None else arranged(errors)
+
+    def _values(self, X: Any, as_list: bool = False, **options: Any) -> Any:
+        table, _, values, _ = self._run(X, **options)
+        if as_list and values.shape[-1] > 1:
+            return [public_shape(values[..., k : k + 1], table) for k in range(values.shape[-1])]
+        return public_shape(values, table)
+
+    def _explanation(self, X: Any, **options: Any) -> Explanation:
+        table, players, values, errors = self._run(X, **options)
+        return Explanation.of(
+            table,
+            players,
+            values,
+            self._expected.astype(self._dtype),
+            error_std=errors,
+            output_names=self._output_names,
+            method=self.method,
+            scale=self.scale,
+            background_size=len(self.background),
+        )
+
+
+def _by_position(groups: Groups, names: Sequence[str] | None) -> Groups:
+    if not isinstance(groups, dict) or names is None:
+        return groups
+    position: dict[Any, Any] = {name: p for p, name in enumerate(names)}
+    listed = {g: [members] if np.isscalar(members) else members for g, members in groups.items()}
+    return {g: [position.get(m, m) for m in members] for g, members in listed.items()}

@@ -1,0 +1,213 @@
+"""Shapley values of a model, as the weighted mean of one game for each background row.
+
+In the game of a row against a background row, only the players on which the two differ take part.
+Each background row deals its players to a design's seats in an order of its own, so that the
+sampling errors of its game are independent of the others' and cancel in the mean.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cuexplain.core.batching import batches
+from cuexplain.core.device import Array, array_module, to_host
+from cuexplain.core.errors import ModelError
+from cuexplain.perturb.mixer import Mixer, check_outputs
+from cuexplain.shapley.designs import Design, Plan, pairwise_values
+
+# Numbers in one working array: 16 MiB on the CPU. A GPU needs more to hide its launches.
+CELLS = 2**21
+_GPU_CELLS = 2**23
+
+
+@dataclass(frozen=True)
+class Side:
+    """Encoded rows, and the model's (rows, outputs) for them."""
+
+    rows: Array
+    outputs: Array
+
+
+@dataclass
+class Games:
+    """Every game of some explained rows against some background rows.
+
+    Attributes
+    ----------
+    of_column
+        The player of each of the mixer's columns; players are numbered from 0 without gaps.
+    positions, weights
+        The background rows' positions in the whole background, and their weights.
+    plan
+        Gives the design for a game of so many players.
+    """
+
+    mixer: Mixer
+    explained: Side
+    background: Side
+    positions: Array
+    weights: Array
+    of_column: np.ndarray
+    plan: Callable[[int], Plan]
+    seed: int
+    logit: bool = False
+    interactions: bool = False
+    _base: Array = field(default=None, init=False)
+
+    def solve(self) -> tuple[Array, Array]:
+        """Weighted sums over the background of values and variances: (rows, outputs, players).
+
+        Interaction values have a second axis of players.
+        """
+        xp = self.mixer.device.xp
+        active, weights, self._base = self._differing(), self.weights, self.background.outputs
+        if self.logit:  # the link comes after the mean, so a row has one game against them all
+            active, weights = active.any(axis=1, keepdims=True), xp.ones(1)
+            self._base = logit(self.weights @ self._base)[None]
+        n_rows, n_opponents, n_players = active.shape
+        n_outputs = self._base.shape[1]
+        active = active.reshape(-1, n_players)
+        shape = (len(active), n_outputs, n_players)
+        values = xp.zeros(shape + (n_players,) * self.interactions)
+        variances = xp.zeros(shape)
+        counts = active.sum(axis=1)
+        distinct = to_host(xp.unique(counts))
+        by_plan: dict[Plan, list[int]] = {}
+        for count in distinct[distinct > 0].tolist():
+            by_plan.setdefault(self.plan(count), []).append(count)
+        for plan, served in by_plan.items():
+            design = plan.design.on(self.mixer.device)
+            games = xp.flatnonzero(xp.isin(counts, xp.asarray(served)))
+            cells = plan.repeats * (2 * design.n_pairs * n_outputs + self.mixer.width)
+            for part in batches(len(games), self._cells // cells):
+                chosen = games[part]
+                values[chosen], variances[chosen] = self._play(
+                    chosen // n_opponents,
+                    chosen % n_opponents,
+                    active[chosen],
+                    design,
+                    plan.repeats,
+                )
+
+        def total(array: Array, shares: Array) -> Array:
+            return (shares @ array.reshape(n_rows, n_opponents, -1)).reshape(-1, *array.shape[1:])
+
+        return total(values, weights), total(variances, weights**2)
+
+    @property
+    def _cells(self) -> int:
+        return _GPU_CELLS if self.mixer.device.is_gpu else CELLS
+
+    def _differing(self) -> Array:
+        """(rows, background rows, players). Bits are compared: NaN equals NaN, nothing is close."""
+        xp, sides = self.mixer.device.xp, (self.explained.rows, self.background.rows)
+        dtype = np.promote_types(sides[0].dtype, sides[1].dtype)
+        own, other = (side.astype(dtype, copy=False).view(f"u{dtype.itemsize}") for side in sides)
+        differs = own[:, None] != other
+        if (np.diff(self.of_column) > 0).all():
+            return differs
+        order, ends = np.argsort(self.of_column), np.bincount(self.of_column).cumsum() - 1
+        seen = differs[:, :, xp.asarray(order)].cumsum(axis=2)[:, :, xp.asarray(ends)]
+        seen[:, :, 1:] = xp.diff(seen, axis=2)
+        return seen > 0
+
+    def _play(
+        self, rows: Array, opponents: Array, active: Array, design: Design, repeats: int
+    ) -> tuple[Array, Array]:
+        """Values and variances, (games, outputs, players), of games that share a design."""
+        xp, n_seats = self.mixer.device.xp, design.n_seats
+        seats = self._deal(opponents, active, design, repeats)
+        rows, opponents = xp.repeat(rows, repeats), xp.repeat(opponents, repeats)
+        full, empty = self.explained.outputs[rows], self._base[opponents]
+        full = logit(full) if self.logit else full
+        n_plays, n_outputs = full.shape
+        contrasts = xp.empty((n_plays, n_outputs, design.n_pairs + 1))
+        contrasts[:, :, -1] = full - empty
+        if design.n_pairs:
+            outcomes = self._outcomes(rows, opponents, seats, design).transpose(0, 3, 1, 2)
+            contrasts[:, :, :-1] = outcomes[..., 0] - outcomes[..., 1]
+        contrasts = contrasts.reshape(n_plays * n_outputs, -1)
+        seated = xp.zeros((n_plays, n_outputs, n_seats + 1))
+        seated[:, :, :-1] = design.values(contrasts).reshape(n_plays, n_outputs, n_seats)
+        values = xp.take_along_axis(seated, seats[:, None], axis=2)
+        values = values.reshape(len(active), repeats, n_outputs, -1)
+
+        # A design may have more seats than players. What the empty ones got is known to be noise.
+        active, count = active[:, None], active.sum(axis=1)[:, None, None]
+        lost = (full - empty).reshape(len(active), repeats, n_outputs) - values.sum(axis=3)
+        values += (lost / count)[..., None] * active[:, None]
+        variance = design.variance(contrasts)
+        if variance is not None:
+            variance = variance.reshape(len(active), repeats, n_outputs, 1).mean(axis=1) * active
+        elif repeats > 1:
+            variance = values.var(axis=1, ddof=1)
+        else:
+            variance = xp.where(active, np.nan, 0.0)
+        mean = values.mean(axis=1)
+        if not self.interactions:
+            return mean, variance / repeats
+        pairwise = xp.zeros((n_plays, n_outputs, n_seats + 1, n_seats + 1))
+        if design.n_pairs:
+            # The weights sum to 0, so taking off the first sum only spares them a large offset.
+            sums = xp.zeros((n_plays, n_outputs, design.n_pairs + 1))
+            sums[:, :, 1:] = outcomes[..., 0] + outcomes[..., 1] - (full + empty)[:, :, None]
+            found = pairwise_values(sums.reshape(n_plays * n_outputs, -1), n_seats)
+            pairwise[:, :, :-1, :-1] = found.reshape(n_plays, n_outputs, n_seats, n_seats)
+        pairwise = xp.take_along_axis(pairwise, seats[:, None, :, None], axis=2)
+        pairwise = xp.take_along_axis(pairwise, seats[:, None, None, :], axis=3)
+        return pairwise + (mean - pairwise.sum(axis=3))[..., None] * xp.eye(mean.shape[2]), variance
+
+    def _deal(self, opponents: Array, active: Array, design: Design, repeats: int) -> Array:
+        """(games * repeats, players): each player's seat, or the one past the last."""
+        xp = self.mixer.device.xp
+        seats = turn = active.cumsum(axis=1)[:, None] - 1
+        if not design.is_exact:
+            # Hashing, unlike a generator's stream, gives the same seats however the job is cut up.
+            keys = _hashed(xp.full(1, self.seed, np.uint64), self.positions[opponents])
+            keys = _hashed(keys[:, None], xp.arange(repeats))[:, :, None]
+            order = _hashed(keys, xp.arange(design.n_seats)).argsort(axis=2)
+            seats = xp.take_along_axis(order, xp.maximum(turn, 0), axis=2)
+        return xp.where(active[:, None], seats, design.n_seats).reshape(-1, active.shape[1])
+
+    def _outcomes(self, rows: Array, opponents: Array, seats: Array, design: Design) -> Array:
+        """(games, pairs, 2, outputs)."""
+        xp, n_pairs = self.mixer.device.xp, design.n_pairs
+        sources = self.explained.rows, self.background.rows
+        seats = seats[:, xp.asarray(self.of_column)]
+        if not self.logit:
+            outcomes = self.mixer.coalitions(
+                *sources, rows, opponents, seats, design.members, n_pairs
+            )
+            check_outputs(outcomes, self._base)
+            return outcomes
+        mean = xp.zeros((len(rows), n_pairs, 2, self._base.shape[1]))
+        for part in batches(len(self.weights), self._cells // (mean.size + seats.size)):
+            count = part.stop - part.start
+            others = xp.repeat(xp.arange(part.start, part.stop), len(rows))
+            games = xp.tile(rows, count), others, xp.tile(seats, (count, 1))
+            outcomes = self.mixer.coalitions(*sources, *games, design.members, n_pairs)
+            check_outputs(outcomes, self._base)
+            mean += (self.weights[part] @ outcomes.reshape(count, -1)).reshape(mean.shape)
+        return logit(mean)
+
+
+def _hashed(state: Array, counter: Array) -> Array:
+    """Output number ``counter`` of the SplitMix64 generator that starts at ``state``."""
+    bits = state + (counter.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def logit(probabilities: Array) -> Array:
+    if not ((probabilities > 0) & (probabilities < 1)).all():
+        raise ModelError(
+            "link='logit' needs probabilities strictly between 0 and 1, but the model's outputs "
+            f"run from {float(probabilities.min()):g} to {float(probabilities.max()):g}. "
+            "Use link='identity', or clip them."
+        )
+    xp = array_module(probabilities)
+    return xp.log(probabilities) - xp.log1p(-probabilities)

@@ -1,0 +1,182 @@
+"""KernelSHAP: Shapley values of any model, by regression on sampled coalitions."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.batching import batches
+from cuexplain.core.device import Array, Device, array_module
+from cuexplain.core.errors import InputError, check_count
+from cuexplain.core.explanation import Explanation
+from cuexplain.core.table import Table
+from cuexplain.shapley.agnostic import AgnosticExplainer, enumeration, permutations
+from cuexplain.shapley.designs import Plan
+from cuexplain.shapley.games import CELLS
+from cuexplain.shapley.regression import regression
+
+# Building a solver costs pairs**3, so a larger budget repeats a smaller design. Few players gain
+# most from a large one, which covers much of their game.
+_MOST_PAIRS, _MOST_PAIRS_OF_FEW, _FEW = 512, 1024, 20
+_MOST_SEATS = 512  # past this, orders of the players, which need no solver
+MOST_EXACT_BY_DEFAULT = 10  # players; shap's default is exact up to here, so ours is too
+_AUTO_COALITIONS = 2560  # for one background row; more rows cancel each other's errors
+
+
+class KernelExplainer(AgnosticExplainer):
+    """Interventional Shapley values of any model, with standard errors.
+
+    Values are unbiased and add up to the prediction. They are exact if the budget covers every
+    coalition, or if no three features interact.
+
+    Parameters
+    ----------
+    model
+        A function of rows, such as ``model.predict_proba``, or a fitted estimator.
+    data, masker
+        The background, under either name: a table, or a weighted ``Background``. All of it is used.
+    feature_names
+        Names to show for the background's columns.
+    link
+        ``"logit"`` explains the log-odds of the mean probability.
+    nsamples
+        Coalitions for each background row: at least ``2 * features - 1``, or ``"auto"``.
+    groups
+        ``{"name": [columns]}`` makes those columns one player.
+    response
+        For an estimator: ``"auto"`` (a classifier's probabilities), ``"raw"`` or ``"probability"``.
+    is_gpu_model
+        Whether the model takes device arrays. By default this follows from the model and the data.
+    device, n_jobs
+        Where rows are mixed (``"auto"``: where the model runs), and on how many CPU threads.
+    dtype
+        Of the results. Sums are always taken in float64.
+    random_state, seed
+        Fixes the coalitions, under either name.
+    silent
+        Hides the progress bar.
+    """
+
+    method = "kernel"
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any = None,
+        feature_names: Sequence[Any] | None = None,
+        link: Any = "identity",
+        *,
+        nsamples: int | str | None = "auto",
+        **options: Any,
+    ) -> None:
+        self.nsamples = _budget(nsamples) or "auto"
+        super().__init__(model, data, feature_names, link, **options)
+
+    def shap_values(
+        self,
+        X: Any,
+        nsamples: int | str | None = None,
+        l1_reg: Any = None,
+        silent: bool = False,
+        as_list: bool = False,
+    ) -> Any:
+        """(rows, features), with a last axis of outputs (or a list, if ``as_list``) for several.
+
+        ``l1_reg`` keeps only some features and shares the rest of the sum among them:
+        ``"num_features(k)"`` the largest ``k``, a number those larger than it, and ``"aic"`` or
+        ``"bic"`` those that stand out from their standard errors.
+        """
+        return self._values(X, as_list, nsamples=nsamples, l1_reg=l1_reg, silent=silent)
+
+    def __call__(
+        self, X: Any, l1_reg: Any = None, silent: bool = False, *, nsamples: int | str | None = None
+    ) -> Explanation:
+        """The values of :meth:`shap_values`, with their ``error_std``."""
+        return self._explanation(X, nsamples=nsamples, l1_reg=l1_reg, silent=silent)
+
+    def _compute(  # type: ignore[override]
+        self, table: Table, *, nsamples: Any, l1_reg: Any, silent: bool
+    ) -> tuple[Array, Array | None]:
+        budget = _budget(self.nsamples if nsamples is None else nsamples)
+        rule = _selection_rule(l1_reg, budget or _AUTO_COALITIONS)
+        plan = functools.partial(self._plan, budget)
+        values, errors = super()._compute(table, plan=plan, silent=silent)
+        if rule is not None and errors is not None:
+            with Device.of(values).active():
+                for part in batches(len(values), CELLS // math.prod(values.shape[1:])):
+                    _select(values[part], errors[part], *rule)
+        return values, errors
+
+    def _plan(self, budget: int | None, n_players: int) -> Plan:
+        # Games of nearly the same size share a design, with some seats empty: fewer to build.
+        step = 1 << (n_players.bit_length() - 3) if n_players > 16 else 1
+        n_seats = min(-(-n_players // step) * step, len(self._players))
+        if budget is None:
+            budget = self._auto_budget(n_seats if n_seats <= _MOST_SEATS else n_players)
+        if exact := enumeration(n_players, budget):
+            return exact
+        orders, n_pairs = permutations(n_players, budget, "nsamples"), (budget - 1) // 2
+        if n_pairs < _with_spare(n_seats):
+            n_seats = n_players
+        # With next to no spare pairs, the regression has a larger error than one order has.
+        if n_seats > _MOST_SEATS or n_pairs <= n_seats + n_seats // 14:
+            return orders
+        most = _MOST_PAIRS_OF_FEW if n_seats <= _FEW else max(_MOST_PAIRS, min(4 * n_seats, 1280))
+        repeats = -(-n_pairs // most)
+        return Plan(regression, (n_seats, n_pairs // repeats), repeats)
+
+    def _auto_budget(self, n_seats: int) -> int:
+        if len(self._players) <= MOST_EXACT_BY_DEFAULT:
+            return 2**MOST_EXACT_BY_DEFAULT
+        n_games = 1 if self.link == "logit" else 1 / (self.background.weights**2).sum()
+        least = _with_spare(n_seats) if n_games >= 16 else 2 * n_seats
+        least = least if n_seats <= _MOST_SEATS else 2 * n_seats  # two orders give an error
+        return max(2 * least + 1, round(_AUTO_COALITIONS / math.sqrt(n_games)))
+
+
+def _with_spare(n_seats: int) -> int:
+    """Enough pairs to solve for the values and have some left to judge their error by."""
+    return n_seats + max(8, n_seats // 10)
+
+
+def _budget(nsamples: Any) -> int | None:
+    if nsamples is None or (isinstance(nsamples, str) and nsamples == "auto"):
+        return None
+    return check_count("nsamples", nsamples)
+
+
+def _selection_rule(l1_reg: Any, budget: int) -> tuple[str, float] | None:
+    if l1_reg is None or (isinstance(l1_reg, numbers.Real) and l1_reg == 0):
+        return None
+    if isinstance(l1_reg, numbers.Real) and not isinstance(l1_reg, bool) and float(l1_reg) > 0:
+        return "size", float(l1_reg)
+    if l1_reg in ("auto", "aic", "bic"):
+        return "errors", math.sqrt(math.log(budget) if l1_reg == "bic" else 2)
+    if match := re.fullmatch(r"num_features\(([1-9]\d*)\)", str(l1_reg)):
+        return "count", int(match[1])
+    raise InputError(
+        f"l1_reg must be None, 'num_features(k)', 'aic', 'bic' or a number, not {l1_reg!r}."
+    )
+
+
+def _select(values: Array, errors: Array, by: str, limit: float) -> None:
+    """Select features and refit, in place.
+
+    Under the Shapley kernel the features are orthogonal but for their fixed sum, so the lasso
+    keeps the largest, and a refit gives each an equal share of what the others had.
+    """
+    xp, sizes = array_module(values), abs(values)
+    place = (-sizes).argsort(axis=1).argsort(axis=1)
+    if by == "count":
+        kept = (place < limit) & (sizes > 0)
+    else:
+        kept = sizes > (limit * xp.nan_to_num(errors) if by == "errors" else limit)
+    kept |= place == 0
+    dropped = (values * ~kept).sum(axis=1, keepdims=True)
+    values[...] = xp.where(kept, values + dropped / kept.sum(axis=1, keepdims=True), np.float64(0))

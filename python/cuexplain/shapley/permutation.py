@@ -1,0 +1,63 @@
+"""PermutationSHAP: Shapley values of any model, as mean steps along orders of the features."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from cuexplain.core.errors import check_count
+from cuexplain.core.explanation import Explanation
+from cuexplain.shapley.agnostic import AgnosticExplainer, enumeration, permutations
+from cuexplain.shapley.designs import Plan
+
+_AUTO_EVALUATIONS = 500  # as in shap
+
+
+class PermutationExplainer(AgnosticExplainer):
+    """Interventional Shapley values from random orders, each walked forward and backward.
+
+    Every background row has its own orders. Values are unbiased and add up to the prediction, and
+    a feature that the model ignores gets exactly 0. The parameters are ``KernelExplainer``'s, with
+    ``max_evals`` as the default budget in place of ``nsamples``.
+    """
+
+    method = "permutation"
+
+    def __init__(
+        self, model: Any, *arguments: Any, max_evals: int | str = "auto", **options: Any
+    ) -> None:
+        self.max_evals = max_evals if max_evals == "auto" else check_count("max_evals", max_evals)
+        super().__init__(model, *arguments, **options)
+
+    def __call__(
+        self,
+        X: Any,
+        max_evals: int | str | None = None,
+        silent: bool = False,
+        *,
+        error_bounds: bool = True,
+    ) -> Explanation:
+        """Values from at most ``max_evals`` coalitions for each background row.
+
+        ``"auto"`` is 500, or two orders if that is more. ``error_std`` is always given, whatever
+        ``error_bounds`` is; it is NaN if the budget allows only one order.
+        """
+        max_evals = self.max_evals if max_evals is None else max_evals
+        budget = None if max_evals == "auto" else check_count("max_evals", max_evals)
+        return self._explanation(X, plan=functools.partial(_within, budget), silent=silent)
+
+    def shap_values(
+        self, X: Any, npermutations: int = 10, silent: bool = False, as_list: bool = False
+    ) -> Any:
+        """Values from ``npermutations`` orders for each background row."""
+        count = check_count("npermutations", npermutations)
+
+        def plan(n_players: int) -> Plan:
+            return _within(2 * (n_players - 1) * count + 1, n_players)
+
+        return self._values(X, as_list, plan=plan, silent=silent)
+
+
+def _within(budget: int | None, n_players: int) -> Plan:
+    budget = budget or max(_AUTO_EVALUATIONS, 4 * n_players)
+    return enumeration(n_players, budget) or permutations(n_players, budget, "max_evals")

@@ -1,0 +1,56 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import LinearSVC
+
+from cuexplain.core.errors import InputError, ModelError, UnsupportedModelError
+from cuexplain.models.predictor import Predictor
+
+X = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=list("abc"))
+y = (X.a > 0).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("model", "response", "method"),
+    [
+        (LogisticRegression(), "auto", "predict_proba"),
+        (LogisticRegression(), "raw", "decision_function"),
+        (LinearSVC(), "auto", "decision_function"),
+        (Ridge(), "raw", "predict"),
+    ],
+)
+def test_the_response_picks_the_method_and_columns_go_by_name(model, response, method):
+    predictor = pickle.loads(pickle.dumps(Predictor(model.fit(X, y), response)))
+    wanted = getattr(model, method)(X).reshape(len(X), -1)
+    np.testing.assert_allclose(predictor(X[list("cab")]), wanted)
+    with pytest.raises(InputError, match="lacks 'c'"):
+        predictor(X[list("ab")])
+
+
+def test_a_boosters_raw_response_is_its_margin():
+    xgboost = pytest.importorskip("xgboost")
+    model = xgboost.XGBClassifier(n_estimators=2, n_jobs=1).fit(X, y)
+    for given in (model, model.get_booster()):
+        assert (Predictor(given, "raw")(X)[:, 0] == model.predict(X, output_margin=True)).all()
+
+
+def test_a_torch_module_is_called_without_dropout_and_left_as_it_was():
+    torch = pytest.importorskip("torch")
+    module = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Dropout(0.5))
+    wanted = module[0](torch.tensor(X.to_numpy(np.float32))).detach().numpy()
+    np.testing.assert_allclose(Predictor(module)(X), wanted, atol=1e-6)
+    assert module[1].training
+
+
+def test_refusals():
+    with pytest.raises(ModelError, match="not fitted"):
+        Predictor(Ridge().predict)
+    with pytest.raises(UnsupportedModelError, match="no predict_proba"):
+        Predictor(Ridge().fit(X, y), "probability")
+    with pytest.raises(UnsupportedModelError, match="Cannot call a str"):
+        Predictor("model")
+    with pytest.raises(ModelError, match="explain predict_proba"):
+        Predictor(LogisticRegression().fit(X, y.map({0: "no", 1: "yes"})).predict)(X)
