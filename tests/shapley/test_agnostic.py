@@ -104,16 +104,13 @@ def test_a_result_does_not_depend_on_batches_or_the_device(kind, device, monkeyp
 
 @every
 def test_device_rows_stay_on_the_device(kind, cupy):
-    background, X = normal(20, 11 if kind in SAMPLED else 4), None
-    X = normal(2, background.shape[1], seed=1)
-    explainer = kind(
-        curved, cupy.asarray(background), **{"nsamples": 60} if kind is KernelExplainer else {}
-    )
+    width = 11 if kind in SAMPLED else 4
+    background, X = normal(5, width), normal(2, width, seed=1)
+    explainer = kind(curved, cupy.asarray(background))
     getattr(cupy, "downloaded", []).clear()
     values = explainer(cupy.asarray(X)).values
     assert is_device_array(values) and max(getattr(cupy, "downloaded", []), default=0) <= 8
-    on_host = kind(curved, background, **{"nsamples": 60} if kind is KernelExplainer else {})
-    close(values, on_host(X).values)
+    close(values, kind(curved, background)(X).values)
 
 
 @every

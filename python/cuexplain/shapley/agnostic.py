@@ -18,9 +18,9 @@ from cuexplain.models.predictor import Predictor
 from cuexplain.perturb.background import as_background
 from cuexplain.perturb.mixer import Mixer, check_outputs
 from cuexplain.shapley import designs
-from cuexplain.shapley.background_explainer import BackgroundExplainer
+from cuexplain.shapley.background_explainer import CELLS, BackgroundExplainer
 from cuexplain.shapley.designs import Plan
-from cuexplain.shapley.games import CELLS, Games, Side, logit
+from cuexplain.shapley.games import Games, Side, logit
 
 MOST_ENUMERATED = 20  # a million coalitions for each background row
 MOST_DIFFERING = 20_000  # one order of this many players is a table of 50 MiB
@@ -109,13 +109,14 @@ class AgnosticExplainer(BackgroundExplainer):
         plan: Callable[[int], Plan],
         silent: bool | None = None,
         interactions: bool = False,
+        with_errors: bool = False,
     ) -> tuple[Array, Array | None]:
         table, background = self._like_background(table), self.background
         mixer, is_logit = self._mixer.widened(table), self.link == "logit"
         device, n_players, n_outputs = mixer.device, len(self._players), len(self._expected)
         shape = (table.n_rows, *[n_players] * (1 + interactions), n_outputs)
         values = allocate_result(shape, device=device)
-        variances = None if self.method == "exact" else allocate_result(shape, device=device)
+        variances = allocate_result(shape, device=device) if with_errors else None
         weighted = np.flatnonzero(background.weights)
         step, background_step = self._steps(len(weighted), n_players if interactions else 1)
         plan = functools.cache(plan)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -154,7 +154,8 @@ class Explainer:
 
 
 def _count_players(background: Background, groups: Groups) -> int:
-    joined = (len(set(g)) - 1 for g in (groups or {}).values() if not np.isscalar(g))
+    listed = groups.values() if isinstance(groups, Mapping) else ()  # the explainer checks them
+    joined = (len(set(g)) - 1 for g in listed if not np.isscalar(g))
     return background.table.n_columns - sum(joined)
 
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.device import Array
+from cuexplain.core.batching import batches
+from cuexplain.core.device import Array, Device
 from cuexplain.core.errors import InputError
 from cuexplain.core.explanation import Explanation, public_expected_value, public_shape
 from cuexplain.core.players import Groups, Players, column_labels
 from cuexplain.core.table import Table, as_table, default_names, match_columns
 from cuexplain.models import libraries
 from cuexplain.perturb.background import Background
+
+CELLS = 2**21  # numbers in one working array: 16 MiB
 
 
 class BackgroundExplainer(abc.ABC):
@@ -89,7 +93,10 @@ class BackgroundExplainer(abc.ABC):
 
         def arranged(array: Array) -> Array:
             if taken is not None:
-                array = array[:, taken] if array.ndim == 3 else array[:, taken][:, :, taken]
+                with Device.of(array).active():  # in place: a result may fill most of the memory
+                    for part in batches(len(array), CELLS // math.prod(array.shape[1:])):
+                        block = array[part][:, taken]
+                        array[part] = block if array.ndim == 3 else block[:, :, taken]
             return table.device.put(array, self._dtype)
 
         return table, players, arranged(values), None if errors is None else arranged(errors)

@@ -16,11 +16,10 @@ from cuexplain.core.batching import batches
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import ModelError
 from cuexplain.perturb.mixer import Mixer, check_outputs
+from cuexplain.shapley.background_explainer import CELLS
 from cuexplain.shapley.designs import Design, Plan, pairwise_values
 
-# Numbers in one working array: 16 MiB on the CPU. A GPU needs more to hide its launches.
-CELLS = 2**21
-_GPU_CELLS = 2**23
+_GPU_CELLS = 4 * CELLS  # a GPU needs larger arrays to hide its launches
 
 
 @dataclass(frozen=True)

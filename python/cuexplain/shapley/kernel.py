@@ -17,8 +17,8 @@ from cuexplain.core.errors import InputError, check_count
 from cuexplain.core.explanation import Explanation
 from cuexplain.core.table import Table
 from cuexplain.shapley.agnostic import AgnosticExplainer, enumeration, permutations
+from cuexplain.shapley.background_explainer import CELLS
 from cuexplain.shapley.designs import Plan
-from cuexplain.shapley.games import CELLS
 from cuexplain.shapley.regression import regression
 
 # Building a solver costs pairs**3, so a larger budget repeats a smaller design. Few players gain
@@ -98,15 +98,18 @@ class KernelExplainer(AgnosticExplainer):
         self, X: Any, l1_reg: Any = None, silent: bool = False, *, nsamples: int | str | None = None
     ) -> Explanation:
         """The values of :meth:`shap_values`, with their ``error_std``."""
-        return self._explanation(X, nsamples=nsamples, l1_reg=l1_reg, silent=silent)
+        return self._explanation(
+            X, nsamples=nsamples, l1_reg=l1_reg, silent=silent, with_errors=True
+        )
 
     def _compute(  # type: ignore[override]
-        self, table: Table, *, nsamples: Any, l1_reg: Any, silent: bool
+        self, table: Table, *, nsamples: Any, l1_reg: Any, silent: bool, with_errors: bool = False
     ) -> tuple[Array, Array | None]:
         budget = _budget(self.nsamples if nsamples is None else nsamples)
         rule = _selection_rule(l1_reg, budget or _AUTO_COALITIONS)
         plan = functools.partial(self._plan, budget)
-        values, errors = super()._compute(table, plan=plan, silent=silent)
+        with_errors |= rule is not None
+        values, errors = super()._compute(table, plan=plan, silent=silent, with_errors=with_errors)
         if rule is not None and errors is not None:
             with Device.of(values).active():
                 for part in batches(len(values), CELLS // math.prod(values.shape[1:])):

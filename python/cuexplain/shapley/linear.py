@@ -15,9 +15,7 @@ from cuexplain.core.players import Groups
 from cuexplain.core.table import SparseTable, Table
 from cuexplain.models.linear import read_linear
 from cuexplain.perturb.background import as_background
-from cuexplain.shapley.background_explainer import BackgroundExplainer
-
-_CELLS = 2**21  # in one batch's working array
+from cuexplain.shapley.background_explainer import CELLS, BackgroundExplainer
 
 
 class LinearExplainer(BackgroundExplainer):
@@ -78,7 +76,7 @@ class LinearExplainer(BackgroundExplainer):
         leaders = players.first_columns
         joined = np.setdiff1d(np.arange(table.n_columns), leaders)
         with device.active():
-            for part in batches(table.n_rows, _CELLS // self._coef.size):
+            for part in batches(table.n_rows, CELLS // self._coef.size):
                 rows = device.put(table.rows(part).numbers())
                 _check_finite(rows, table, "X")
                 terms = (rows - mean)[:, :, None] * coef
@@ -98,7 +96,7 @@ def _mean(table: Table, weights: np.ndarray) -> np.ndarray:
     else:
         mean = np.zeros(table.n_columns)
         with table.device.active():
-            for part in batches(table.n_rows, _CELLS // table.n_columns):
+            for part in batches(table.n_rows, CELLS // table.n_columns):
                 mean += to_host(table.device.put(weights[part]) @ table.rows(part).numbers())
     _check_finite(mean[None], table, "the background")
     return mean

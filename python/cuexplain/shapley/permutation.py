@@ -44,7 +44,8 @@ class PermutationExplainer(AgnosticExplainer):
         """
         max_evals = self.max_evals if max_evals is None else max_evals
         budget = None if max_evals == "auto" else check_count("max_evals", max_evals)
-        return self._explanation(X, plan=functools.partial(_within, budget), silent=silent)
+        plan = functools.partial(_within, budget)
+        return self._explanation(X, plan=plan, silent=silent, with_errors=True)
 
     def shap_values(
         self, X: Any, npermutations: int = 10, silent: bool = False, as_list: bool = False
