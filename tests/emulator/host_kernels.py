@@ -1,4 +1,4 @@
-"""``cupy.RawModule`` on the host: builds CUDA source with the C++ compiler and checks each launch."""
+"""``cupy.RawModule`` on the host: builds CUDA source with a C++ compiler, checks each launch."""
 
 import ctypes
 import hashlib

@@ -326,7 +326,8 @@ class Explanation:
             f"{n} {a}{'s' * (n != 1)}" for a, n in zip(self.axes, self.shape, strict=True)
         )
         title = "; ".join(part for part in (sizes, self.method, self.scale) if part)
-        return f"Explanation({title})\n.values =\n{self.values!r}\n.base_values =\n{self.base_values!r}"
+        arrays = f".values =\n{self.values!r}\n.base_values =\n{self.base_values!r}"
+        return f"Explanation({title})\n{arrays}"
 
 
 def summary_frame(titles: Sequence[str], mean_abs: Array, mean: Array, library: str | None) -> Any:
@@ -353,8 +354,8 @@ def _array(values: Any) -> Any:
     return values if values is None or is_device_array(values) else np.asarray(values)
 
 
-def _pick(items: Sequence[Any], key: Any) -> Any:
-    return items[key] if isinstance(key, (slice, numbers.Integral)) else [items[k] for k in key]  # type: ignore[call-overload]
+def _pick(items: Any, key: Any) -> Any:
+    return items[key] if isinstance(key, (slice, numbers.Integral)) else [items[k] for k in key]
 
 
 def _usual_axes(values: Array, base_values: Any) -> tuple[str, ...]:

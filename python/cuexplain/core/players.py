@@ -24,14 +24,12 @@ class Players:
 
     @staticmethod
     def of(labels: Sequence[str], groups: Groups = None) -> Players:
-        if groups is not None and not isinstance(groups, Mapping):
-            raise InputTypeError("groups must be a dict such as {'name': ['column', ...]}.")
+        groups = members_of(groups)
         if not groups:
             return Players(list(labels), np.arange(len(labels)))
         leader, names = np.arange(len(labels)), list(labels)
         owner: dict[int, str] = {}
         for name, members in groups.items():
-            members = [members] if isinstance(members, (str, numbers.Integral)) else members
             positions = sorted({find_column(labels, member) for member in members})
             if not positions:
                 raise InputError(f"Group {name!r} is empty. List its columns or leave it out.")
@@ -67,6 +65,16 @@ class Players:
         ours = self.of_column[np.argsort(order)]
         taken = ours[np.sort(np.unique(ours, return_index=True)[1])]
         return Players([self.names[p] for p in taken], np.argsort(taken)[ours]), taken
+
+
+def members_of(groups: Groups) -> dict[str, list[Any]]:
+    """A copy of ``groups`` in which a lone column is a list too."""
+    if groups is not None and not isinstance(groups, Mapping):
+        raise InputTypeError("groups must be a dict such as {'name': ['column', ...]}.")
+    return {
+        name: [members] if isinstance(members, (str, numbers.Integral)) else list(members)
+        for name, members in (groups or {}).items()
+    }
 
 
 def find_column(labels: Sequence[str], key: Any, what: str = "column") -> int:

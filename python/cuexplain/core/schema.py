@@ -150,11 +150,13 @@ def _encode(column: Column, field: Field, name: Any) -> Array:
         return column.look_up(codes)
     numbers = column.numbers(name)
     if field.time_dtype is not None and column.time_dtype not in (None, field.time_dtype):
-        own, wanted = (
-            np.timedelta64(1, np.datetime_data(c.time_dtype)[0]) for c in (column, field)
-        )  # type: ignore
+        own, wanted = _tick(column.time_dtype), _tick(field.time_dtype)
         return numbers * (own / wanted) if own > wanted else numbers / (wanted / own)
     return numbers
+
+
+def _tick(time_dtype: Any) -> Any:
+    return np.ones((), f"m8[{np.datetime_data(time_dtype)[0]}]")
 
 
 def _narrowed(numbers: Array, dtype: np.dtype) -> Array:

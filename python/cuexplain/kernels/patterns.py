@@ -40,7 +40,7 @@ class Piece:
 
 @dataclass
 class Patterns(Resident):
-    """The lists of one piece. Split ``first_split + i`` has ``counts[i]`` entries from ``starts[i]``.
+    """One piece's lists. Split ``first_split + i`` has ``counts[i]`` entries from ``starts[i]``.
 
     It has a table if ``table_starts[i + 1] > table_starts[i]``: for each key, a row of credit by
     position, or by pair of positions in the order (0,0), (1,0), (1,1), (2,0) and so on.
@@ -130,7 +130,7 @@ def collect_patterns(
     banzhaf: bool,
     threads: int,
 ) -> Patterns:
-    """One pass over a piece of the background, whose host ``ranks`` and ``weights`` are given whole."""
+    """One pass over a piece. ``ranks`` and ``weights`` are the whole background's, on the host."""
     starts, counts = starts_of(piece.capacity), np.zeros(len(piece.capacity), np.int64)
     keys = np.zeros((key_words(trees), starts[-1] + _SPARE_ENTRIES), np.uint32)
     entry_weights = np.zeros(keys.shape[1])
@@ -164,7 +164,7 @@ def collect_patterns(
 
 @functools.lru_cache(maxsize=8)
 def _coefficients(players: int, banzhaf: bool) -> np.ndarray:
-    """At ``[2 + a, 2 + b]``, the chance that ``a`` given players are known and ``b`` others are not.
+    """At ``[2 + a, 2 + b]``, the chance that ``a`` given players are known and ``b`` are not.
 
     For Shapley values that is the integral of t**a * (1 - t)**b; for Banzhaf values t is 1/2.
     The two leading rows and columns of zeros spare the kernels a test.

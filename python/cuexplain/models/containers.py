@@ -12,9 +12,13 @@ from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import is_a
 
 
+def is_container(data: Any) -> bool:
+    return type(data) is not np.ndarray and is_a(data, "DMatrix", "Pool")
+
+
 def open_rows(data: Any, ensemble: Ensemble, what: str = "X") -> tuple[Table, np.ndarray | None]:
     """The table, and what its container adds to each row's margins, as (rows, outputs)."""
-    if type(data) is np.ndarray or not is_a(data, "DMatrix", "Pool"):
+    if not is_container(data):
         return as_table(data, what), None
     if is_a(data, "Pool"):
         table, offset = _open_pool(data), data.get_baseline()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cuexplain.core.errors import ModelError
@@ -71,14 +72,18 @@ def lightgbm_names(names: list[str]) -> tuple[str, ...] | None:
     return None if invented else tuple(names)
 
 
+def spelled_as(names: Sequence[str], wanted: Iterable[str]) -> tuple[str, ...]:
+    """A model's ``names``, with ``a_b`` as ``a b`` where that is wanted: LightGBM drops spaces."""
+    own = set(wanted)
+    spelled = {re.sub(r"\s", "_", name): name for name in own.difference(names)}
+    return tuple(name if name in own else spelled.get(name, name) for name in names)
+
+
 def match_model_columns(
     table: Table, names: tuple[str, ...] | None, count: int, what: str = "X"
 ) -> Any:
-    """:func:`match_columns` for a model, which may have stored ``a b`` as ``a_b`` (LightGBM does)."""
     if names is not None and table.names is not None and names != table.names:
-        own = set(table.names)
-        spelled = {re.sub(r"\s", "_", name): name for name in own.difference(names)}
-        names = tuple(name if name in own else spelled.get(name, name) for name in names)
+        names = spelled_as(names, table.names)
     return match_columns(table, names, count, "the model", what)
 
 
@@ -94,7 +99,8 @@ def booster_output(model: Any, rows: Any, *, raw: bool) -> Any:
     """An XGBoost, LightGBM or CatBoost model's margin if ``raw``, else what ``predict`` gives."""
     library = library_of(model)
     if library == "catboost":
-        return model.predict(rows, prediction_type="RawFormulaVal") if raw else model.predict(rows)
+        as_it_is = not raw or is_a(model, "CatBoostRanker")
+        return model.predict(rows, **{} if as_it_is else {"prediction_type": "RawFormulaVal"})
     if library == "lightgbm":
         output = model.predict(rows, raw_score=raw)
         booster = getattr(model, "booster_", model)

@@ -17,6 +17,7 @@ LinkKind = Literal[
     "identity", "probability", "logistic", "softmax", "exp", "softplus", "signed square", "none"
 ]
 _SMALLEST_PROBABILITY = 1e-15  # a forest can say exactly 0, whose log loss is infinite
+_ROUNDING = 1e-12  # a forest's probability below this is 0, but for our sums' rounding
 _NEARLY_EQUAL = 1e-5  # closer margins take the derivative: a difference quotient would cancel
 
 
@@ -91,7 +92,7 @@ class EachMargin(Target):
         if kind == "identity":
             return (margins - y) ** 2
         if kind == "probability":
-            return -y * xp.log(xp.maximum(margins, _SMALLEST_PROBABILITY))
+            return -y * xp.log(xp.where(margins < _ROUNDING, _SMALLEST_PROBABILITY, margins))
         z = margins * self.link.scale
         return y * _softplus(-z) + (1 - y) * _softplus(z)
 

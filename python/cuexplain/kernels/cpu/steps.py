@@ -3,8 +3,8 @@
 A tile's state is a tuple:
 
 ``ranks``     (features, rows), and ``bits`` for categorical tests
-``followed``  (edges, blocks): one bit a row, set if it took this edge and those before it on the player
-``reached``   (edges, blocks): one bit a row, set if it took every edge down to this one
+``followed``  (edges, blocks): a bit a row, set if it took this edge and all above on the player
+``reached``   (edges, blocks): a bit a row, set if it took every edge down to this one
 ``stack``     (edges, blocks, points, BLOCK): the reach of an edge, replaced by its subtree's mean
 ``rule``      (2, LANES): this pass's points and weights
 ``factors``   (3, 2, LANES): room for what :func:`prepare` computes, for a split and two twigs

@@ -33,7 +33,7 @@ def weigh_scratch(players: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inlined
-def _leaf_word(key: int, word: int, position: int, strays: int) -> int:
+def _leaf_word(key: int, word: int, position: int, strays: int) -> Any:
     """One word of the players that a key fails on the way to a leaf, from bit 1 on."""
     own = (((position + 1) // 32 == word) & strays) << ((position + 1) % 32)
     return (np.int64(key) & ~np.int64(word == 0)) | own
@@ -42,9 +42,9 @@ def _leaf_word(key: int, word: int, position: int, strays: int) -> int:
 @inlined
 def _add_any(
     keys: np.ndarray,
-    row: int,
+    row: Any,
     entry_keys: np.ndarray,
-    entry: int,
+    entry: Any,
     leaf: tuple,
     weight: float,
     members: np.ndarray,
@@ -112,14 +112,14 @@ def weigh(
             for scan in range(first, min(count, first + _SCAN * _SCANS), _SCAN):
                 theirs = load(entry_keys, start + scan, _SCAN) ^ is_left
                 valid = (1 << min(count - scan, _SCAN)) - 1
-                for row in range(np.uint64(n_rows)):
-                    key = np.int64(keys[0, row])
+                for lane in range(np.uint64(n_rows)):
+                    key = np.int64(keys[0, lane])
                     probe = key & ~1 | own_bit * ((key ^ is_left) & 1)
                     probe |= probe & own_bit != 0  # then an entry may not stray here either
                     alive = ((theirs & probe) == 0) & valid
                     found[0, n_found], found[1, n_found] = (
                         alive,
-                        (scan - first) * TILE + np.int64(row),
+                        (scan - first) * TILE + np.int64(lane),
                     )
                     n_found += np.uint64(alive != 0)
             i, seen = np.uint64(0), 0

@@ -35,7 +35,7 @@ def run_chunks(
     n_jobs: int | None,
     advance: Advance,
 ) -> None:
-    """The twin of ``cpu.chunks.run_chunks``, on the current GPU; ``results`` may be on either side."""
+    """As its CPU twin, on the current GPU. ``results`` may be on either side."""
     cp = cupy()
     device, n_rows = Device(cp.cuda.runtime.getDevice()), len(results[0])
     result_bytes = sum(math.prod(result.shape[1:]) * result.itemsize for result in results)
@@ -77,7 +77,7 @@ def run_chunks(
         advance(rows.stop - rows.start)
 
     size = min(size, _PINNED_BYTES / (result_bytes + row_bytes / 2))
-    chunks = batches(n_rows, int(size) // TILE * TILE or size)
+    chunks = batches(n_rows, int(size) // TILE * TILE or int(size))
     run_threads(run, chunks, min(_STREAMS, thread_count(n_jobs)))
 
 

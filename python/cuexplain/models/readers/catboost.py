@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cuexplain.core.errors import require
 from cuexplain.core.table import Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
@@ -75,7 +76,8 @@ def read(model: Any) -> Ensemble:
 
 
 def _predict(model: Any, inputs: CatBoostInputs, table: Table) -> Any:
-    return model.predict(to_pool(table, inputs), prediction_type="RawFormulaVal", thread_count=1)
+    predict = require("catboost").CatBoost.predict  # a ranker's own takes no prediction_type
+    return predict(model, to_pool(table, inputs), prediction_type="RawFormulaVal", thread_count=1)
 
 
 def _own_values(model: Any, inputs: CatBoostInputs, table: Table, threads: int | None) -> Any:
@@ -113,7 +115,9 @@ def _oblivious(trees: list[dict[str, Any]]) -> tuple[list[Any], tuple[np.ndarray
 
 def _nested(trees: list[dict[str, Any]]) -> tuple[list[Any], tuple[np.ndarray, ...]]:
     """Depthwise and Lossguide trees, which the JSON nests and gives cover at leaves only."""
-    flat, left, sizes = [], [], []
+    flat: list[dict[str, Any]] = []
+    left: list[int] = []
+    sizes = []
     for root in trees:
         queue, first = [root], len(left)
         for node in queue:

@@ -31,7 +31,7 @@ class CatBoostInputs(Inputs):
 
     categorical: list[int] = field(default_factory=list)
     probe: Any = None
-    probe_starts: np.ndarray | None = None
+    probe_starts: Any = None
 
     @staticmethod
     def read(document: dict[str, Any], tests: list[Any], model: Any) -> tuple[Any, ...]:

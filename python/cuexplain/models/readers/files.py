@@ -68,7 +68,8 @@ def _read(path: str, data: bytes) -> Ensemble:
     is_pickle = data[:1] == b"\x80"
     raise ModelError(
         f"{path!r} is {'a pickle, which can run code' if is_pickle else 'not a known model file'}. "
-        "Pass a loaded model, or a file from XGBoost's (.json, .ubj), LightGBM's or CatBoost's save_model."
+        "Pass a loaded model, or a file from XGBoost's (.json, .ubj), "
+        "LightGBM's or CatBoost's save_model."
     )
 
 

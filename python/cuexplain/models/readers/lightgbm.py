@@ -113,7 +113,6 @@ def read_text(text: str, model: Any = None) -> Ensemble:
         len(names),
         lightgbm_names(names),
         feature_column=np.tile(np.arange(len(names)), copies),
-        categories_are_codes=True,
     )
     inputs.missing_range[len(names) :] = -_TINY, _TINY
     _place_levels(inputs, header["feature_infos"].split(" "), tail)
@@ -131,9 +130,11 @@ def read_text(text: str, model: Any = None) -> Ensemble:
 
 
 def _place_levels(inputs: LightGBMInputs, ranges: list[str], tail: str) -> None:
-    if "\nparameters:" in tail and "\nend of parameters" not in tail:
+    _, ended, rest = tail.rpartition("\nend of parameters")
+    _, found, stored = rest.partition("\npandas_categorical:")
+    if not ended or (rest.strip() and not found):
         raise corrupt("its end is missing")
-    _, found, stored = tail.rpartition("\npandas_categorical:")
+    inputs.categories_are_codes = bool(found)  # else there is no telling what the codes were
     levels = [as_levels(names) for names in (json.loads(stored) if found else None) or ()]
     declared = re.search(r"\[categorical_feature: ([\d,]+)\]", tail)
     columns = {column for column, seen in enumerate(ranges) if seen[:1] not in "[n"}

@@ -103,7 +103,7 @@ def _origins(step: Any, origin: np.ndarray) -> np.ndarray:
         return np.concatenate([_origins(part, origin) for _, part in step.transformer_list])
     if name == "ColumnTransformer":
         return np.concatenate(
-            [_branch_origins(step, *branch[:2], origin) for branch in step.transformers_]
+            [_branch_origins(step, key, part, origin) for key, part, _ in step.transformers_]
         )
     if name and is_a(step, "SelectorMixin"):
         return origin[step.get_support()]

@@ -150,7 +150,7 @@ def _ensemble(
         cover=joined("weighted_n_node_samples", np.float64),
         value=np.concatenate([part.value for part in parts]),
     )
-    rejects = (
+    rejects: tuple[str, ...] = (
         ("infinity",) if model.__sklearn_tags__().input_tags.allow_nan else ("NaN", "infinity")
     )
     if is_a(model, "IsolationForest"):

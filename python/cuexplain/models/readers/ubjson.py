@@ -51,7 +51,7 @@ def loads(data: bytes) -> Any:
             count, at = length(at + 3)
             return np.frombuffer(data, dtype, count, at), at + count * dtype.itemsize
         count, at = length(at + 1) if data[at] == _COUNTED else (-1, at)
-        items = []
+        items: list[Any] = []
         while len(items) < count or (count < 0 and data[at] != _END_ARRAY):
             item, at = value(at)
             items.append(item)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.columns import as_levels
+from cuexplain.core.errors import InputError
 from cuexplain.core.table import Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
@@ -35,6 +36,30 @@ _OTHER_LINKS = {
 }
 
 
+@dataclasses.dataclass
+class XGBoostInputs(Inputs):
+    """XGBoost 3.2 measures names in characters but stores bytes, which garbles any that are not
+    ASCII. What it kept is still enough to recognise the very categories of training."""
+
+    cut_names: dict[int, tuple[list[int], bytes]] = dataclasses.field(default_factory=dict)
+
+    def levels_for(self, table: Table) -> dict[int, np.ndarray]:
+        levels = dict(self.levels)
+        for position, (offsets, text) in self.cut_names.items():
+            given = table.column(position).levels
+            names = [] if given is None else [str(name) for name in given]
+            if list(starts_of([len(name) for name in names])) != offsets or not "".join(
+                names
+            ).encode().startswith(text):
+                raise InputError(
+                    "This model's XGBoost garbled the non-ASCII categories of column "
+                    f"{table.label(position)!r}. Pass it with the category dtype that it had in "
+                    "training, or train again with XGBoost 3.4 or later."
+                )
+            levels[position] = as_levels(names)
+        return levels
+
+
 def read(model: Any) -> Ensemble:
     is_wrapper = not is_a(model, "Booster")
     booster = model.get_booster() if is_wrapper else model
@@ -51,9 +76,8 @@ def read(model: Any) -> Ensemble:
 
 
 def _predict(booster: Any, missing: float, rounds: int, table: Table) -> Any:
-    return booster.inplace_predict(
-        table.native, (0, rounds), "margin", missing, validate_features=False
-    )
+    options = {"iteration_range": (0, rounds), "missing": missing, "validate_features": False}
+    return booster.inplace_predict(table.native, predict_type="margin", **options)
 
 
 def read_document(
@@ -88,16 +112,18 @@ def read_document(
     if weights is not None and len(weights):
         nodes.value *= np.repeat(np.float32(weights[: len(trees)]), np.diff(nodes.starts))[:, None]
 
-    inputs = Inputs.plain(
+    levels, cut_names = _read_levels(forest.get("cats"), list(document["version"]))
+    inputs = XGBoostInputs.plain(
         n_columns,
         learner.get("feature_names") or None,
         absent=np.nan,
-        levels=_read_levels(forest.get("cats")),
+        levels=levels,
+        cut_names=cut_names,
         unseen="an error",
         categories_are_codes=True,
     )
     if missing is not None and not np.isnan(missing):
-        sentinel = np.float32([missing])
+        sentinel = np.array([missing], np.float32)
         inputs.missing_range[:] = rounding.float32_range(
             sentinel, np.nextafter(sentinel, np.float32(np.inf))
         )
@@ -166,7 +192,7 @@ def _read_nodes(trees: list[dict[str, Any]]) -> Nodes:
     codes, sizes, listing = codes[np.repeat(is_live, sizes)], sizes[is_live], listing[is_live]
     conditions[listing] = 0
     never_left = (conditions == -np.inf) & ~is_leaf
-    cover = joined("sum_hessian", np.float64)
+    cover = joined("sum_hessian", np.float32)
     nodes = Nodes(
         starts,
         left,
@@ -184,17 +210,18 @@ def _read_nodes(trees: list[dict[str, Any]]) -> Nodes:
     return nodes
 
 
-def _read_levels(categories: dict[str, Any] | None) -> dict[int, np.ndarray]:
-    levels = {}
+def _read_levels(
+    categories: dict[str, Any] | None, version: list[int]
+) -> tuple[dict[int, np.ndarray], dict[int, tuple[list[int], bytes]]]:
+    levels, cut_names = {}, {}
     for column, encoding in enumerate(categories["enc"] if categories else ()):
-        values = np.asarray(encoding["values"])
-        if len(encoding.get("offsets", ())):
-            levels[column] = _split_names(values.astype(np.uint8).tobytes(), encoding["offsets"])
+        values, offsets = np.asarray(encoding["values"]), list(encoding.get("offsets", ()))
+        if offsets:
+            text = values.astype(np.uint8).tobytes()
+            names = [text[a:b].decode(errors="replace") for a, b in itertools.pairwise(offsets)]
+            levels[column] = as_levels(names)
+            if not text.isascii() and (version < [3, 3] or "".join(names).encode() != text):
+                cut_names[column] = offsets, text
         elif len(values):
             levels[column] = as_levels(values)
-    return levels
-
-
-def _split_names(text: bytes, offsets: Any) -> np.ndarray:
-    """Before version 3.3, offsets count characters and cut the text short, so names can be lost."""
-    return as_levels([text[a:b].decode(errors="replace") for a, b in itertools.pairwise(offsets)])
+    return levels, cut_names

@@ -54,7 +54,8 @@ class Engine:
         player = trees.slot_player if self.places is None else self.places[trees.slot_player]
         outputs = trees.slot_output if output is None else np.full_like(player, output)
         is_complement = trees.n_outputs < self.shape[1]
-        return plan_layout(player, outputs, self.shape, pairs and pairs.members, is_complement)
+        members = None if pairs is None else pairs.members
+        return plan_layout(player, outputs, self.shape, members, is_complement)
 
     @functools.cached_property
     def cells(self) -> np.ndarray:
@@ -133,7 +134,7 @@ class Engine:
         if not error.max() <= self._tolerance() * scale:
             row = int(array_module(error).nan_to_num(error, nan=np.inf).max(axis=1).argmax())
             raise AdditivityError(
-                f"The values of row {first_row + row} miss the model's output {to_host(wanted[row])} "
+                f"Row {first_row + row}'s values miss the model's output {to_host(wanted[row])} "
                 f"by {to_host(error[row])}, which is more than rounding. Try dtype='float64' and "
                 "device='cpu', and please report it."
             )

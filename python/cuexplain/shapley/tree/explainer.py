@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,44 +10,30 @@ import numpy as np
 from cuexplain.core.batching import (
     MIB,
     allocate_result,
-    batches,
     check_n_jobs,
     progress,
     thread_count,
 )
-from cuexplain.core.device import CPU, Array, Device, choose_device, to_host
+from cuexplain.core.device import Array, choose_device
 from cuexplain.core.errors import InputError, check_choice, check_count
 from cuexplain.core.explanation import Explanation, public_expected_value, public_shape
-from cuexplain.core.frames import make_frame
 from cuexplain.core.memo import Memo
-from cuexplain.core.players import Groups, Players, column_labels
-from cuexplain.core.table import Table, default_names
+from cuexplain.core.players import Groups
 from cuexplain.models.compiled import CompiledModel, result_device
-from cuexplain.models.containers import open_rows
-from cuexplain.models.libraries import match_model_columns
+from cuexplain.models.containers import is_container, open_rows
+from cuexplain.models.libraries import library_of
 from cuexplain.models.readers import read_ensemble, unsupported
 from cuexplain.models.trust import LiveCheck
 from cuexplain.perturb.background import Background, as_background
 from cuexplain.shapley.tree.engine import Engine
 from cuexplain.shapley.tree.game import Game, Job
 from cuexplain.shapley.tree.interventional import BackgroundGame, rank_background
+from cuexplain.shapley.tree.matching import Matcher, Rows
 from cuexplain.shapley.tree.outputs import choose_target, encode_labels
 from cuexplain.shapley.tree.paths import PathGame
+from cuexplain.shapley.tree.summaries import MeanAbs
 
 _PERTURBATIONS = ("auto", "interventional", "tree_path_dependent")
-_SUMMARY_BYTES = 64 * MIB
-
-
-@dataclass
-class _Rows:
-    """A caller's table, matched to the model."""
-
-    given: Table
-    ordered: Table  # in the model's column order
-    offset: np.ndarray | None
-    players: Players  # in the caller's order
-    grouping: np.ndarray | None  # each model column's player, if there are groups
-    places: np.ndarray | None  # of each such player in ``players``, if the order differs
 
 
 class TreeExplainer:
@@ -80,7 +65,7 @@ class TreeExplainer:
     Attributes
     ----------
     expected_value
-        What values start from. For ``"log_loss"`` it depends on the label, so it is a function of it.
+        What values start from. For ``"log_loss"`` it is a function of the label.
     """
 
     def __init__(
@@ -101,50 +86,39 @@ class TreeExplainer:
     ) -> None:
         check_choice("feature_perturbation", feature_perturbation, _PERTURBATIONS)
         choose_device(device)
-        self.model, self.model_output, self.groups = model, model_output, groups and dict(groups)
-        self.device, self.dtype, self.n_jobs, self.silent = (
-            device,
-            _float_dtype(dtype),
-            check_n_jobs(n_jobs),
-            silent,
-        )
+        self.model, self.model_output, self.groups = model, model_output, groups
+        self.feature_names, self.silent = feature_names, silent
+        self.device, self.dtype, self.n_jobs = device, _float_dtype(dtype), check_n_jobs(n_jobs)
         self.memory_budget = check_count("memory_budget", memory_budget, MIB)
-        has_data = (
-            data is not None or masker is not None
-        ) and feature_perturbation != "tree_path_dependent"
+        has_data = data is not None or masker is not None
+        has_data &= feature_perturbation != "tree_path_dependent"
         self.feature_perturbation = "interventional" if has_data else "tree_path_dependent"
         self.ensemble = ensemble = read_ensemble(model, allow_own_values=not (has_data or groups))
         self._target, self.scale = choose_target(ensemble, model_output)
-        if not has_data:
-            self._check_paths_suffice(feature_perturbation)
-
-        self._compiled, self._live_check, self._games = (
-            CompiledModel(ensemble),
-            LiveCheck(ensemble),
-            Memo(2),
-        )
-        self._players = Memo(2)
-        self._names = ensemble.inputs.names
-        if feature_names is not None:
-            feature_names = column_labels(range(ensemble.inputs.n_columns), feature_names)  # type: ignore[arg-type]
-        self.feature_names = feature_names
         self.background: Background | None = None
         if has_data:
-            self._take_background(data, masker)
-        can_group = not groups or self._names or feature_names or _are_positions(groups)
-        grouping = (
-            self._grouping(self._names or default_names(ensemble.inputs.n_columns))
-            if can_group
-            else None
-        )
-        game = self._game(grouping, None)
+            data = open_rows(data, ensemble, "The background")[0] if is_container(data) else data
+            self.background = as_background(data, masker)
+        else:
+            self._check_paths_suffice(feature_perturbation)
+
+        background = None if self.background is None else self.background.table
+        self._matcher = Matcher(ensemble, background, feature_names, groups)
+        self._compiled, self._live_check = CompiledModel(ensemble), LiveCheck(ensemble)
+        self._games = Memo(2)
+        if background:
+            background = self._matcher.ordered(background, "the background")[0]
+            self._background_ranks = rank_background(self._compiled, background, n_jobs)
+        game = self._game(self._matcher.early_grouping(), None)
+        if background and isinstance(game, BackgroundGame):
+            LiveCheck(ensemble)(background, game.margins, game.magnitude, 1e-12)
         self.expected_value: Any = self._expected_loss
         if model_output != "log_loss":
             self.expected_value = public_expected_value(self._base_values(game, None))
-        if self.background is not None and isinstance(game, BackgroundGame):
-            LiveCheck(ensemble)(
-                self._ordered(self.background.table)[0], game.margins, game.magnitude, 1e-12
-            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        is_handle = library_of(self.model) == "treelite"  # which does not pickle
+        return vars(self) | {"model": self.ensemble if is_handle else self.model}
 
     def _check_paths_suffice(self, feature_perturbation: str) -> None:
         if feature_perturbation == "interventional":
@@ -156,33 +130,6 @@ class TreeExplainer:
         else:
             return
         raise InputError(f"{reason} needs background rows. Pass some training rows as data=.")
-
-    def _take_background(self, data: Any, masker: Any) -> None:
-        if type(data).__name__.endswith(("DMatrix", "Pool")):
-            data = open_rows(data, self.ensemble, "The background")[0]
-        self.background = as_background(data, masker)
-        table, _ = self._ordered(self.background.table, "the background")
-        self._names = self._names or table.names
-        self._background_ranks = rank_background(self._compiled, table, self.n_jobs)
-
-    def _ordered(self, table: Table, what: str = "X") -> tuple[Table, np.ndarray | None]:
-        order = match_model_columns(table, self._names, self.ensemble.inputs.n_columns, what)
-        return (table if order is None else table.select(order)), order
-
-    def _grouping(self, names: Sequence[str]) -> np.ndarray | None:
-        if not self.groups:
-            return None
-        members = [
-            m
-            for group in self.groups.values()
-            for m in ([group] if isinstance(group, str) else group)
-        ]
-        if self._names and not self.feature_names:  # LightGBM stores "a b" as "a_b"
-            spelled = {
-                m.replace(" ", "_"): m for m in members if isinstance(m, str) and m not in names
-            }
-            names = [spelled.get(name, name) for name in names]
-        return Players.of(self.feature_names or names, self.groups).of_column
 
     def _game(self, grouping: np.ndarray | None, rounds: int | None) -> Game:
         def build() -> Game:
@@ -213,28 +160,16 @@ class TreeExplainer:
         losses = self._game(None, None).base_values(labels)[:, 0]
         return losses if np.ndim(y) else float(losses[0])
 
-    def _open(self, X: Any) -> _Rows:
-        table, offset = open_rows(X, self.ensemble)
-        if offset is not None and self.background is not None:
+    def _open(self, X: Any) -> Rows:
+        rows = self._matcher.open(X)
+        if rows.offset is not None and self.background is not None:
             raise InputError(
                 "X carries its own base margin, which has no counterpart in a background. "
                 "Pass the rows without it, or explain without data=."
             )
-        ordered, order = self._ordered(table)
+        return rows
 
-        def find_players() -> tuple[Players, np.ndarray | None, np.ndarray | None]:
-            names = self.feature_names or ordered.names or self._names or ordered.labels
-            ours = Players.of(names, self.groups)
-            players, taken = ours.seen_from(order)
-            return (
-                players,
-                ours.of_column if self.groups else None,
-                None if taken is None else np.argsort(taken),
-            )
-
-        return _Rows(table, ordered, offset, *self._players.get(table.names, find_players))
-
-    def _engine(self, rows: _Rows, rounds: int | None, interactions: bool, banzhaf: bool) -> Engine:
+    def _engine(self, rows: Rows, rounds: int | None, interactions: bool, banzhaf: bool) -> Engine:
         if self.ensemble.own_values is not None:
             raise unsupported(
                 self.model,
@@ -247,7 +182,7 @@ class TreeExplainer:
         n_outputs = 1 if self.model_output == "log_loss" else self.ensemble.n_outputs
         return Engine(game, job, self._target, (len(rows.players), n_outputs), rows.places)
 
-    def _labels(self, y: Any, rows: _Rows) -> np.ndarray | None:
+    def _labels(self, y: Any, rows: Rows) -> np.ndarray | None:
         return (
             encode_labels(y, self.ensemble, rows.given.n_rows)
             if self.model_output == "log_loss"
@@ -256,7 +191,7 @@ class TreeExplainer:
 
     def _values(
         self,
-        rows: _Rows,
+        rows: Rows,
         y: np.ndarray | None,
         *,
         rounds: int | None = None,
@@ -282,7 +217,7 @@ class TreeExplainer:
             engine.fill(rows.ordered, y, flat, check_margins if check else None, advance)
         return rows.given.device.put(out)
 
-    def _own_values(self, rows: _Rows) -> Array:
+    def _own_values(self, rows: Rows) -> Array:
         assert self.ensemble.own_values is not None
         values = np.zeros((0, len(rows.players), self.ensemble.n_outputs))
         if rows.given.n_rows:
@@ -368,11 +303,8 @@ class TreeExplainer:
 
     def mean_abs_interactions(self, X: Any, y: Any = None, *, silent: bool = False) -> Explanation:
         """The mean absolute interaction matrix, without ever holding one for every row."""
-        rows, cells, means = self._mean_abs(X, y, silent)
-        shape = (len(rows.players), len(rows.players), means.shape[1])
-        matrix = allocate_result(shape, advice="Use top_interactions.")
-        matrix.reshape(-1, shape[2])[cells] = means
-        values = rows.given.device.put(matrix[..., 0] if shape[2] == 1 else matrix)
+        rows = self._open(X)
+        values = rows.given.device.put(self._mean_abs(rows, y, silent).matrix(len(rows.players)))
         axes = ("feature", "partner", "output")[: values.ndim]
         return Explanation(values, feature_names=rows.players.names, axes=axes, **self._details())
 
@@ -381,36 +313,13 @@ class TreeExplainer:
 
         That is the mean absolute value of one of the pair's two cells, averaged over outputs.
         """
-        check_count("k", k)
-        rows, cells, means = self._mean_abs(X, y, silent)
-        first, second = np.divmod(cells, len(rows.players))
-        strength = np.where(first < second, means.mean(axis=1), 0)
-        top = np.argsort(-strength, kind="stable")[: min(k, np.count_nonzero(strength))]
-        names = [[rows.players.names[p] for p in side[top]] for side in (first, second)]
-        return make_frame({"feature": names[0], "partner": names[1], "mean_abs": strength[top]})
+        rows, k = self._open(X), check_count("k", k)
+        return self._mean_abs(rows, y, silent).strongest(rows.players.names, k)
 
-    def _mean_abs(self, X: Any, y: Any, silent: bool) -> tuple[_Rows, np.ndarray, np.ndarray]:
-        """The rows, the cells of the matrix that are in use, and their means by output."""
-        rows = self._open(X)
-        labels, n_rows = self._labels(y, rows), rows.given.n_rows
-        if not n_rows:
-            raise InputError("X has no rows, so its interactions have no mean.")
-        engine = self._engine(rows, None, interactions=True, banzhaf=False)
-        engine.compact, n_outputs = True, engine.shape[1]
-        side: Device = engine.job.device if rows.given.device.is_gpu else CPU
-        total = np.zeros(len(engine.cells))
-        with progress(n_rows, silent or self.silent) as advance, side.active():
-            for some in batches(n_rows, _SUMMARY_BYTES // (8 * len(total) + 1)):
-                out = side.xp.zeros((some.stop - some.start, len(total)))
-                engine.fill(
-                    rows.ordered.rows(some),
-                    None if labels is None else labels[some],
-                    out,
-                    self._live_check,
-                    advance,
-                )
-                total += to_host(side.xp.abs(out, out=out).sum(axis=0))
-        return rows, engine.cells[::n_outputs] // n_outputs, total.reshape(-1, n_outputs) / n_rows
+    def _mean_abs(self, rows: Rows, y: Any, silent: bool) -> MeanAbs:
+        engine, labels = self._engine(rows, None, True, False), self._labels(y, rows)
+        with progress(rows.given.n_rows, silent or self.silent) as advance:
+            return MeanAbs.over(rows.ordered, labels, engine, self._live_check, advance)
 
 
 def _float_dtype(dtype: Any) -> Any:
@@ -424,12 +333,3 @@ def _float_dtype(dtype: Any) -> Any:
 
 def _rounds(tree_limit: int | None) -> int | None:
     return None if tree_limit in (None, -1) else check_count("tree_limit", tree_limit)
-
-
-def _are_positions(groups: Any) -> bool:
-    members = [
-        m
-        for group in groups.values()
-        for m in ([group] if isinstance(group, (str, int)) else group)
-    ]
-    return not any(isinstance(member, str) for member in members)

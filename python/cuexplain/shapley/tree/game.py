@@ -64,7 +64,7 @@ class Game(abc.ABC):
 
     @abc.abstractmethod
     def base_values(self, y: Array | None) -> np.ndarray:
-        """What the values start from, as (outputs,), or (rows, outputs) if that depends on ``y``."""
+        """What values start from: (outputs,), or (rows, outputs) if that depends on ``y``."""
 
     @abc.abstractmethod
     def row_steps(self, n_rows: int) -> float:

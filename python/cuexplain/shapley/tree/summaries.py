@@ -1,0 +1,54 @@
+"""Interactions over many rows, without ever holding a matrix for each."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.batching import MIB, Advance, allocate_result, batches
+from cuexplain.core.device import to_host
+from cuexplain.core.errors import InputError
+from cuexplain.core.frames import make_frame
+from cuexplain.core.table import Table
+from cuexplain.models.compiled import result_device
+from cuexplain.models.trust import LiveCheck
+from cuexplain.shapley.tree.engine import Engine
+
+_BATCH_BYTES = 64 * MIB
+
+
+@dataclasses.dataclass
+class MeanAbs:
+    """The mean absolute value, by output, of the cells of the matrix that the trees can reach."""
+
+    cells: np.ndarray
+    means: np.ndarray
+
+    @staticmethod
+    def over(table: Table, y: Any, engine: Engine, check: LiveCheck, advance: Advance) -> MeanAbs:
+        if not table.n_rows:
+            raise InputError("X has no rows, so its interactions have no mean.")
+        engine, n_outputs = dataclasses.replace(engine, compact=True), engine.shape[1]
+        side, total = result_device(table, engine.job.device), np.zeros(len(engine.cells))
+        for some in batches(table.n_rows, _BATCH_BYTES // (total.nbytes + 1)):
+            with side.active():
+                out = side.xp.zeros((some.stop - some.start, len(total)))
+                engine.fill(table.rows(some), None if y is None else y[some], out, check, advance)
+                total += to_host(side.xp.abs(out, out=out).sum(axis=0))
+        means = total.reshape(-1, n_outputs) / table.n_rows
+        return MeanAbs(engine.cells[::n_outputs] // n_outputs, means)
+
+    def matrix(self, n_players: int) -> np.ndarray:
+        n_outputs = self.means.shape[1]
+        matrix = allocate_result((n_players, n_players, n_outputs), advice="Use top_interactions.")
+        matrix.reshape(-1, n_outputs)[self.cells] = self.means
+        return matrix[..., 0] if n_outputs == 1 else matrix  # type: ignore[no-any-return]
+
+    def strongest(self, names: list[str], k: int) -> Any:
+        first, second = np.divmod(self.cells, len(names))
+        strength = np.where(first < second, self.means.mean(axis=1), 0)
+        top = np.argsort(-strength, kind="stable")[: min(k, int(np.count_nonzero(strength)))]
+        features, partners = ([names[p] for p in side[top]] for side in (first, second))
+        return make_frame({"feature": features, "partner": partners, "mean_abs": strength[top]})
