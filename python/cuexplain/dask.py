@@ -1,0 +1,207 @@
+"""Shapley values of Dask collections, past one machine or one GPU."""
+
+from __future__ import annotations
+
+import math
+import pickle
+import threading
+import uuid
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import Array, array_module, to_host
+from cuexplain.core.errors import InputError, InputTypeError, listing, require
+from cuexplain.core.explanation import Explanation, summary_frame
+from cuexplain.core.memo import Memo
+from cuexplain.core.table import as_table
+
+__all__ = ["shap_values", "summary"]
+
+# Dask may drop or spill its copy of a parcel between two tasks; what was built from it stays here.
+_opened = Memo(2)
+_opening = threading.Lock()
+
+
+class Parcel:
+    """An explainer as it was when the job was made, which each process unpickles once."""
+
+    def __init__(self, explainer: Any) -> None:
+        self.key = f"explainer-{uuid.uuid4().hex}"
+        try:
+            self._pickled = require("cloudpickle", "dask").dumps(explainer)
+        except (pickle.PicklingError, TypeError) as error:
+            raise InputTypeError(
+                f"The explainer cannot be sent to workers ({error}). Its model must pickle."
+            ) from error
+
+    def delayed(self) -> Any:
+        """One key of a graph, on which tasks depend instead of each carrying a copy."""
+        return require("dask", "dask").delayed(self, name=self.key, traverse=False)
+
+    def open(self) -> Any:
+        with _opening:
+            return _opened.get(self.key, lambda: _on_one_thread(pickle.loads(self._pickled)))
+
+    def __sizeof__(self) -> int:
+        return len(self._pickled)
+
+
+def _on_one_thread(explainer: Any) -> Any:
+    """Dask runs a task on each core already, so "every core" must come to mean one."""
+    inner = getattr(explainer, "explainer", explainer)
+    for owner in (inner, getattr(inner, "_mixer", None)):
+        n_jobs = getattr(owner, "__dict__", {}).get("n_jobs", 1)
+        if n_jobs is None or n_jobs < 0:
+            vars(owner)["n_jobs"] = 1
+    return explainer
+
+
+def shap_values(explainer: Any, collection: Any, **options: Any) -> Any:
+    """Lazy Shapley values, partitioned like ``collection``.
+
+    Parameters
+    ----------
+    explainer
+        Any explainer that has ``shap_values``. Each task uses one thread, unless it was made
+        with a positive ``n_jobs``.
+    collection
+        A two-dimensional Dask array, a Dask DataFrame or a dask-cudf frame.
+    options
+        Passed to ``explainer.shap_values``, such as ``nsamples`` or ``check_additivity``.
+
+    Returns
+    -------
+    For an array, an array of (rows, features) or (rows, features, outputs). For a frame, a frame
+    with the same index and one column for each feature, or for each ``feature:output``.
+    """
+    return _lazy_values(explainer, collection, options)[0]
+
+
+def summary(explainer: Any, collection: Any, *, library: str | None = None, **options: Any) -> Any:
+    """Compute ``Explanation.summary()`` of all rows. Only sums leave the workers.
+
+    Parameters
+    ----------
+    explainer, collection, options
+        As for :func:`shap_values`.
+    library
+        The kind of frame to return, as for ``Explanation.to_frame``.
+
+    Returns
+    -------
+    A frame of each ``feature``'s ``mean_abs`` and signed ``mean``, largest first.
+    """
+    values, empty = _lazy_values(explainer, collection, options)
+    titles = empty._by_feature()[0]
+    values = values.to_dask_array() if hasattr(values, "to_dask_array") else values
+    sums = values.map_blocks(
+        _sums,
+        drop_axis=[2] if values.ndim == 3 else None,
+        chunks=((1,) * values.numblocks[0], (2 * len(titles) + 1,)),
+        meta=np.empty((0, 0)),
+    )
+    totals = sums.sum(axis=0).compute()
+    if not totals[-1]:
+        raise InputError("The collection has no rows, so its values have no mean.")
+    mean_abs, mean = (totals[:-1] / totals[-1]).reshape(2, -1)
+    return summary_frame(titles, mean_abs, mean, library)
+
+
+def _sums(values: Array) -> np.ndarray:
+    """One row: the sums of absolute values, the sums of values, and the count of rows."""
+    flat = values.reshape(len(values), math.prod(values.shape[1:]))
+    sums = [to_host(part.sum(axis=0, dtype=np.float64)) for part in (abs(flat), flat)]
+    return np.concatenate([*sums, [len(flat)]])[None]
+
+
+def _lazy_values(
+    explainer: Any, collection: Any, options: dict[str, Any]
+) -> tuple[Any, Explanation]:
+    """The values, and an explanation of no rows, which tells their shape and checks the columns."""
+    if not hasattr(explainer, "shap_values"):
+        raise InputTypeError(
+            f"{type(explainer).__name__} has no shap_values. Pass an explainer, such as "
+            "cuexplain.Explainer(model, background)."
+        )
+    if not require("dask", "dask").is_dask_collection(collection) or not hasattr(
+        type(collection), "ndim"
+    ):
+        raise InputTypeError(
+            f"Pass a Dask array or frame, not {type(collection).__name__}. "
+            "For rows in memory, call explainer.shap_values."
+        )
+    if collection.ndim != 2 or math.isnan(collection.shape[1]):
+        raise InputError("The collection must have rows and a known number of columns.")
+    if refused := {"y", "as_list"} & options.keys():
+        raise InputError(f"{listing(sorted(refused))} cannot be used with a Dask collection.")
+    options = {"silent": True} | options
+    build = _frame_values if hasattr(type(collection), "columns") else _array_values
+    return build(explainer, collection, options)
+
+
+def _array_values(explainer: Any, array: Any, options: dict[str, Any]) -> tuple[Any, Explanation]:
+    xp = array_module(array._meta)
+    empty = explainer(xp.zeros((0, array.shape[1]), array.dtype))
+    values = array.rechunk({1: -1}).map_blocks(
+        _explain_block,
+        Parcel(explainer).delayed(),
+        options,
+        new_axis=[2] if len(empty.shape) == 3 else None,
+        chunks=(array.chunks[0], *((size,) for size in empty.shape[1:])),
+        meta=xp.empty((0,) * len(empty.shape), empty.values.dtype),
+    )
+    return values, empty
+
+
+def _explain_block(block: Any, parcel: Parcel, options: dict[str, Any]) -> Array:
+    return parcel.open().shap_values(block, **options)
+
+
+def _frame_values(explainer: Any, frame: Any, options: dict[str, Any]) -> tuple[Any, Explanation]:
+    _check_category_codes(explainer, frame._meta)
+    empty = explainer(frame._meta)
+    titles, matrix = empty._by_feature()
+    values = frame.map_partitions(
+        _explain_partition,
+        Parcel(explainer).delayed(),
+        list(frame.columns),
+        titles,
+        options,
+        meta=type(frame._meta)(matrix, columns=titles, index=frame._meta.index),
+    )
+    return values, empty
+
+
+def _explain_partition(
+    rows: Any, parcel: Parcel, columns: list[Any], titles: list[str], options: dict[str, Any]
+) -> Any:
+    if list(rows.columns) != columns:
+        if differing := set(rows.columns) ^ set(columns):
+            raise InputError(
+                f"The partitions' columns differ: not all have {listing(sorted(differing, key=str))}"
+                ". Give every partition the same columns."
+            )
+        rows = rows[columns]
+    values = parcel.open().shap_values(rows, **options)
+    return type(rows)(values.reshape(len(rows), len(titles)), columns=titles, index=rows.index)
+
+
+def _check_category_codes(explainer: Any, meta: Any) -> None:
+    """Some models know categories only by code, and Dask numbers each partition's on its own."""
+    inputs = getattr(getattr(explainer, "ensemble", None), "inputs", None)
+    if inputs is None or not inputs.categories_are_codes:
+        return
+    from dask.dataframe.utils import has_known_categories
+
+    table = as_table(meta)
+    order = inputs.match(table)
+    table = table if order is None else table.select(order)
+    named = inputs.levels_for(table)
+    for position, (name, dtype) in enumerate(table.native.dtypes.items()):
+        is_coded = str(dtype) == "category" and position not in named
+        if is_coded and not has_known_categories(meta[name]):
+            raise InputError(
+                f"The model does not record the categories of column {name!r}, and their codes "
+                "may differ between partitions. Call cat.set_categories with those of training."
+            )
