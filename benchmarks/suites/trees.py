@@ -1,0 +1,136 @@
+"""Path-dependent TreeSHAP
+
+Each side explains enough rows to fill a second, constructor included. Woodelf is taken at the
+better of two large sizes, since its tables pay off late.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import cuexplain
+from benchmarks import data
+from benchmarks import tree_models as models
+from benchmarks.harness import Result, check_agreement, installed, per_row, timed
+
+# Family, data, trees, size, and the least lead over the library's own code (for forests, shap's).
+CASES = [
+    ("XGBoost", "flights", 10, 3, 5),
+    ("XGBoost", "flights", 100, 6, 25),
+    ("XGBoost", "flights", 100, 8, 25),
+    ("XGBoost", "loans", 200, 8, 25),
+    ("XGBoost", "flights", 100, 10, 25),
+    ("LightGBM", "flights", 100, 127, 40),
+    ("Random forest", "loans", 20, None, 80),
+]
+LARGE = ("XGBoost", "flights", 1000, 16, 25)
+
+
+def title(family: str, source: str, trees: int, size: int | None) -> str:
+    shape = f"{size} leaves" if family == "LightGBM" else f"depth {size}" if size else "full depth"
+    return f"{family} {trees} x {shape}, {source}"
+
+
+def numbers(source: str, quick: bool) -> tuple[np.ndarray, np.ndarray]:
+    frame, y = getattr(data, source)()
+    kept = slice(2000 if quick else None)
+    return data.as_numbers(frame)[kept], y[kept]
+
+
+def run(quick: bool = False) -> Iterator[Result]:
+    fill = 0.02 if quick else 1.0
+    cases = CASES[:2] if quick else CASES + [LARGE] * bool(os.environ.get("BENCHMARK_LARGE"))
+    for family, source, trees, size, target in cases:
+        X, y = numbers(source, quick)
+        model, case = models.fit(family, X, y, trees, size), title(family, source, trees, size)
+        explain = models.ours(model)
+        want, ours = explain(X[:16]), per_row(explain, X, fill)
+        peers: dict[str, Any] = {}
+        if family != "Random forest":
+            peers[family] = models.library(family, model), target
+        peers["shap"] = models.shap(model), target if family == "Random forest" else 5
+        for name, (peer, least) in peers.items():
+            check_agreement(want, peer(X[:16]))
+            yield Result(case, name, ours, per_row(peer, X, fill), least, "µs/row")
+        if installed("woodelf") and trees < 1000:
+            peer = models.woodelf(model)
+            sizes = [500] if quick else [200, 1000] if size is None else [50_000, 300_000]
+            theirs = min(per_row(peer, X, 0, n) for n in sizes)
+            yield Result(case, "Woodelf", ours, theirs, 5, "µs/row")
+        if (trees, size) == (100, 8):
+            rows = data.repeated(X, 200_000)
+            one, two = (
+                timed(functools.partial(models.ours(model, n_jobs=n), rows), 4)[0] for n in (1, 2)
+            )
+            yield Result(f"{case}: two threads", "one thread", two, one, 1.8)
+            single = per_row(models.ours(model, dtype="float32"), X, fill)
+            yield Result(f"{case}: float32", "float64", single, ours, None, "µs/row")
+
+    if installed("catboost"):
+        X, y = numbers("flights", quick)
+        model = models.fit("CatBoost", X, y, 20 if quick else 300, 6)
+        explain, peer = models.ours(model), models.library("CatBoost", model)
+        check_agreement(explain(X[:2000]), peer(X[:2000]))
+        times = (timed(functools.partial(side, X[:50_000]), fill)[0] for side in (explain, peer))
+        yield Result("CatBoost 300 x depth 6, flights, 50,000 rows", "CatBoost", *times, 10)
+
+
+def assert_on_gpu(model: Any) -> None:
+    """XGBoost falls back to the CPU with only a warning."""
+    config = json.loads(model.get_booster().save_config())
+    assert config["learner"]["generic_param"]["device"].startswith("cuda"), "XGBoost is on the CPU"
+
+
+def has_shap_cuda() -> bool:
+    backends = importlib.metadata.entry_points(group="shap.tree_backends")
+    return installed("shap") and "cuda" in backends.names
+
+
+def gpu_models(quick: bool) -> Iterator[tuple[str, str, Any, np.ndarray]]:
+    X, y = data.synthetic(20_000 if quick else 200_000, 30)
+    for trees, depth in [(10, 3), (100, 6), (100, 8)]:
+        if installed("xgboost"):
+            model = models.fit("XGBoost", X, y, trees, depth, device="cuda")
+            yield title("XGBoost", "synthetic", trees, depth), "XGBoost", model, X
+        else:
+            model = models.fit("Random forest", X[:8000], y[:8000], trees, depth, n_jobs=-1)
+            yield title("Random forest", "synthetic", trees, depth), "Random forest", model, X
+
+
+def run_gpu(quick: bool = False) -> Iterator[Result]:
+    import cupy
+
+    n_rows = 20_000 if quick else 1_000_000
+    for case, family, model, X in gpu_models(quick):
+        explain, rows = models.ours(model, device="cuda", n_jobs=None), data.repeated(X, n_rows)
+        want = models.ours(model)(X[:256])
+        check_agreement(want, explain(X[:256]), 2e-6)
+        ours = 1e6 * timed(functools.partial(explain, rows))[0] / n_rows
+        cpu = per_row(models.ours(model, n_jobs=None), X, 0.3)
+        yield Result(case, "cuexplain on all CPU cores", ours, cpu, 1, "µs/row")
+
+        ready = cuexplain.TreeExplainer(model, device="cuda")
+        seconds = timed(functools.partial(ready.shap_values, cupy.asarray(rows)))[0]
+        steps = n_rows * int((ready.ensemble.nodes.left >= 0).sum())
+        note = f"{steps / seconds:.2g} node-rows a second"
+        yield Result(
+            f"{case}, device rows", "1e11 node-rows a second", seconds, steps / 1e11, 1, note=note
+        )
+        if family == "XGBoost":
+            peer = models.library(family, model)
+            check_agreement(want, peer(X[:256]))
+            assert_on_gpu(model)
+            yield Result(
+                case, "XGBoost on the GPU", ours, per_row(peer, X, most=n_rows), 5, "µs/row"
+            )
+        if has_shap_cuda():
+            peer = models.shap(model, gpu=True)
+            check_agreement(want, peer(X[:256]))
+            yield Result(case, "shap-cuda", ours, per_row(peer, X, most=n_rows), 10, "µs/row")
