@@ -88,7 +88,7 @@ def allocate_result(
 ) -> Array:
     """Zeros for a result, or a quick refusal if it cannot fit."""
     needed = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
-    if needed <= _SURELY_FITS or needed <= device.free_bytes():
+    if needed <= _SURELY_FITS or needed <= device.total_bytes():
         with contextlib.suppress(MemoryError), device.active():
             return device.xp.zeros(tuple(shape), dtype)
     raise TooLargeError(

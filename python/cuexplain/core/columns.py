@@ -165,7 +165,10 @@ def _array(series: nw.Series[Any]) -> Array:
     if not series.implementation.is_cudf():
         return series.to_numpy()
     native = series.to_native()
-    return native.to_cupy(na_value=np.nan) if series.null_count() else native.to_cupy()
+    if not isinstance(native.dtype, np.dtype):  # to_cupy cannot read pandas's nullable dtypes
+        native = native.astype(native.dtype.numpy_dtype)
+    # An empty column may have no buffer to share.
+    return native.to_cupy(copy=not len(native), na_value=np.nan if series.null_count() else None)
 
 
 def _time_counts(series: nw.Series[Any]) -> Array:
@@ -185,7 +188,7 @@ def _factorize(series: nw.Series[Any]) -> tuple[Array, np.ndarray]:
     is_category = str(native.dtype) == "category"
     if implementation.is_cudf():
         native = native if is_category else native.astype("category")
-        codes = native.cat.codes.astype("int32").fillna(-1).to_cupy()
+        codes = native.cat.codes.astype("int32").fillna(-1).to_cupy(copy=not len(native))
         return codes, as_levels(native.cat.categories.to_pandas().tolist())
     if is_category:
         return native.array.codes, as_levels(native.array.categories.tolist())

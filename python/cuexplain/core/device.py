@@ -73,6 +73,13 @@ class Device:
             pooled = cupy().get_default_memory_pool().free_bytes()
             return int(cupy().cuda.runtime.memGetInfo()[0] + pooled)
 
+    def total_bytes(self) -> int:
+        """The most that one array could take. An RMM pool's free room counts as used to CUDA."""
+        if not self.is_gpu:
+            return _host_bytes()
+        with self.active():
+            return int(cupy().cuda.runtime.memGetInfo()[1])
+
     def __str__(self) -> str:
         return f"cuda:{self.gpu}" if self.is_gpu else "cpu"
 

@@ -182,14 +182,16 @@ def _build_frame(template: FrameTable, fields: tuple[Field, ...], matrix: Array)
         is_polars = template.frame.implementation.is_polars()
         return library.DataFrame(series) if is_polars else library.table(series)
     dtypes = template.native.dtypes.tolist()
-    if set(dtypes) == {matrix.dtype}:
-        return library.DataFrame(matrix, columns=template.native.columns, copy=False)
+    # cuDF refuses copy=False, and its category dtype does not hash.
+    sharing = {} if template.device.is_gpu else {"copy": False}
+    if dtypes and all(isinstance(d, np.dtype) and d == matrix.dtype for d in dtypes):
+        return library.DataFrame(matrix, columns=template.native.columns, **sharing)
     by_column = array_module(matrix).ascontiguousarray(matrix.T)
     built = {
         position: _pandas_like_values(library, dtype, field, by_column[position])
         for position, (dtype, field) in enumerate(zip(dtypes, fields, strict=True))
     }
-    frame = library.DataFrame(built, copy=False)
+    frame = library.DataFrame(built, **sharing)
     frame.columns = template.native.columns
     return frame
 

@@ -179,7 +179,7 @@ class FrameTable(Table):
     @functools.cached_property
     def is_numeric(self) -> bool:  # type: ignore[override]
         if self.is_pandas_like:
-            dtypes = set(self.native.dtypes.tolist() if self.keys else ())
+            dtypes = self.native.dtypes.tolist() if self.keys else ()  # cuDF's may not hash
             return all(isinstance(d, np.dtype) and d.kind in "fiub" for d in dtypes)
         return all(d.is_float() or d.is_integer() for d in self.frame.schema.values())
 
@@ -242,9 +242,8 @@ def as_table(data: Any, what: str = "X") -> Table:
         return SparseTable(data)
     known = nw.dependencies
     if known.is_pandas_like_series(data):
-        row = FrameTable(
-            data.to_frame().T.infer_objects() if data.dtype == object else data.to_frame().T
-        )
+        is_mixed = data.dtype == object and not known.is_cudf_series(data)
+        row = FrameTable(data.to_frame().T.infer_objects() if is_mixed else data.to_frame().T)
         row.is_row = True
         return row
     if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.RecordBatch):

@@ -59,6 +59,7 @@ def read(model: Any) -> Ensemble:
         kind = "probability"
     inputs = Inputs.plain(forest.num_feature, column_names(model) if is_cuml else None)
     inputs.absent = 0.0 if is_cuml else np.nan
+    inputs.rejects = ("NaN", "infinity") if is_live else ()
     predict = _predict_cuml if is_live else _predict
     return Ensemble(
         nodes,
@@ -95,7 +96,9 @@ def _predict(serialized: bytes, dtype: str, table: Table) -> Any:
 
 
 def _predict_cuml(model: Any, dtype: str, table: Table) -> Any:
-    output = getattr(model, "predict_proba", model.predict)(table.numbers().astype(dtype))
+    rows, names = table.numbers().astype(dtype), column_names(model)
+    rows = rows if names is None else require("pandas").DataFrame(rows, columns=names)
+    output = getattr(model, "predict_proba", model.predict)(rows)  # it warns if names are lacking
     return output.to_numpy() if hasattr(output, "to_numpy") else output
 
 
