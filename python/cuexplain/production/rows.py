@@ -1,0 +1,81 @@
+"""A request's rows as cache keys and as values that JSON can hold."""
+
+from __future__ import annotations
+
+import decimal
+import hashlib
+import math
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from cuexplain.core.table import FrameTable, SparseTable, Table
+
+_AS_THEY_ARE = (str, int, bool, type(None))
+
+
+def read_cells(table: Table, absent: float = 0.0) -> list[Any]:
+    """Each row of a host table as a sequence of Python objects."""
+    if isinstance(table, SparseTable):
+        return table.numbers(absent=absent).tolist()  # type: ignore[no-any-return]
+    if not isinstance(table, FrameTable):
+        is_time = table.native.dtype.kind in "Mm"
+        return list(map(list, table.native)) if is_time else table.native.tolist()
+    if table.is_pandas_like:
+        return table.native.to_numpy(object).tolist()  # type: ignore[no-any-return]
+    return table.frame.rows()
+
+
+def row_keys(prefix: bytes, table: Table, cells: list[Any]) -> list[bytes]:
+    """A digest of ``prefix`` and all that a model can see of each row: names and dtypes too."""
+    native = table.native
+    if isinstance(table, FrameTable):
+        kinds, rows = _frame_contents(table, cells)
+    elif isinstance(table, SparseTable):
+        kinds, ends = native.dtype.str, native.indptr
+        parts = map(slice, ends[:-1], ends[1:])
+        rows = [
+            native.indices[p].astype(np.int64).tobytes() + native.data[p].tobytes() for p in parts
+        ]
+    elif native.dtype.kind in "OT":
+        kinds, rows = "objects", [ascii(row).encode() for row in cells]
+    else:
+        kinds, rows = native.dtype.str, [row.tobytes() for row in native]
+    header = ascii((type(native), table.names, len(cells[0]), kinds)).encode()
+    prefix = hashlib.sha256(prefix + header).digest()
+    return [hashlib.sha256(prefix + row).digest() for row in rows]
+
+
+def _frame_contents(table: FrameTable, cells: list[Any]) -> tuple[Any, list[bytes]]:
+    kinds: list[Any] = []
+    if table.is_pandas_like:
+        # Some models read a category by its code, which depends on the other categories.
+        for dtype in table.native.dtypes.tolist():
+            is_category = hasattr(dtype, "categories")
+            kind = dtype.str if isinstance(dtype, np.dtype) else dtype.name
+            kinds.append((dtype.categories.tolist(), dtype.ordered) if is_category else kind)
+    else:
+        for position, dtype in enumerate(table.frame.schema.values()):
+            kinds.append(list(dtype.categories) if dtype == nw.Enum else str(dtype))  # type: ignore[attr-defined]
+            if getattr(dtype, "time_unit", None) == "ns":  # finer than Python's own times
+                counts = table.column(position).values.tolist()
+                cells = [(*row, count) for row, count in zip(cells, counts, strict=True)]
+    return kinds, [ascii(row).encode() for row in cells]
+
+
+def json_value(cell: Any) -> Any:
+    """None for a missing value, and text for an infinity, a time or any other object."""
+    if type(cell) is float:
+        return cell if math.isfinite(cell) else None if cell != cell else str(cell)
+    if type(cell) in _AS_THEY_ARE:
+        return cell
+    if isinstance(cell, (np.datetime64, np.timedelta64)):
+        return None if np.isnat(cell) else str(cell)
+    if isinstance(cell, (decimal.Decimal, np.floating)):
+        return json_value(float(cell))
+    if isinstance(cell, np.generic):
+        return json_value(cell.item())
+    if type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    return cell.isoformat() if hasattr(cell, "isoformat") else str(cell)
