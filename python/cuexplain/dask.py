@@ -19,12 +19,12 @@ from cuexplain.core.table import as_table
 __all__ = ["shap_values", "summary"]
 
 # Dask may drop or spill its copy of a parcel between two tasks; what was built from it stays here.
-_opened = Memo(2)
+_opened = Memo(4)
 _opening = threading.Lock()
 
 
 class Parcel:
-    """An explainer as it was when the job was made, which each process unpickles once."""
+    """An object as it was when the job was made, which each process unpickles once."""
 
     def __init__(self, explainer: Any) -> None:
         self.key = f"explainer-{uuid.uuid4().hex}"
@@ -179,8 +179,8 @@ def _explain_partition(
     if list(rows.columns) != columns:
         if differing := set(rows.columns) ^ set(columns):
             raise InputError(
-                f"The partitions' columns differ: not all have {listing(sorted(differing, key=str))}"
-                ". Give every partition the same columns."
+                "The partitions' columns differ: not all have "
+                f"{listing(sorted(differing, key=str))}. Give every partition the same columns."
             )
         rows = rows[columns]
     values = parcel.open().shap_values(rows, **options)

@@ -1,0 +1,192 @@
+"""A file's cells as the numbers and categories that the model was trained on."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cuexplain.core.errors import InputError
+
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
+_NO_TEXT = pa.scalar(None, pa.string())
+_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_NUMBER_LIKE = r"^[-+]?[\d.,' \x{a0}\x{202f}\x{2019}]*\d[.,]?(e[-+]?\d+)?$"
+_THREE_DECIMALS = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"  # or else a whole number, grouped
+_GROUP_MARKS = r"' \x{a0}\x{202f}\x{2019}"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How a column is read. ``levels`` are the categories that the model knows, if it says."""
+
+    name: Literal["number", "category", "text", "stored"]
+    levels: tuple[Any, ...] = ()
+    stored_as: pa.DataType | None = None
+
+
+def is_text(dtype: pa.DataType) -> bool:
+    dtype = dtype.value_type if pa.types.is_dictionary(dtype) else dtype
+    return dtype in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def holds_words(column: Any) -> bool:
+    """Whether a column of text has a cell that no reading makes a number."""
+    cells = _tidied(column.cast(pa.string()).unique())
+    return bool(pc.invert(_matches(cells, f"{_NUMBER}|{_NUMBER_LIKE}")).true_count)
+
+
+@dataclass
+class Converter:
+    """Reads the batches of one file in order.
+
+    The file's first telling number fixes its decimal mark, and every later one must agree.
+    """
+
+    path: Path
+    kinds: Sequence[Kind]
+    delimiter: str
+    stated_mark: str | None
+    rows_before: int = 0
+    unseen: dict[str, Any] = field(default_factory=dict)  # by column, a category new to the model
+    _found_mark: str | None = None
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        named = [
+            (name, column.combine_chunks(), kind)
+            for name, column, kind in zip(
+                table.column_names, table.columns, self.kinds, strict=True
+            )
+        ]
+        if not (self.stated_mark or self._found_mark):
+            self._find_mark([(n, c) for n, c, k in named if _is_numeric(k) and is_text(c.type)])
+        converted = pa.table([self._column(*column) for column in named], names=table.column_names)
+        self.rows_before += table.num_rows
+        return converted
+
+    def _column(self, name: str, cells: pa.Array, kind: Kind) -> pa.Array:
+        if kind.name == "stored":
+            return self._cast(name, cells, kind.stored_as)
+        cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        cells = cells.cast(pa.string()) if is_text(cells.type) else cells
+        if kind.name == "number":
+            return self._numbers(name, cells)
+        if _is_numeric(kind):
+            cells = self._numbered_categories(name, cells)
+        elif pa.types.is_integer(cells.type) and not kind.levels:
+            cells = cells.cast(pa.string())  # as the same column reads from CSV
+        elif kind.levels:
+            cells = _named_categories(cells.cast(pa.string()), kind.levels)
+        if kind.name == "text":
+            return cells
+        encoded, known = cells.dictionary_encode(), set(kind.levels)
+        if new := [level for level in encoded.dictionary.to_pylist() if level not in known]:
+            self.unseen.setdefault(name, new[0])
+        return encoded
+
+    def _cast(self, name: str, cells: pa.Array, dtype: pa.DataType) -> pa.Array:
+        try:
+            return cells.cast(dtype)
+        except pa.ArrowException as error:
+            raise InputError(
+                f"Column {name!r} of {self.path} must be of type {dtype}, as it is in the "
+                f"background ({error})."
+            ) from error
+
+    def _numbered_categories(self, name: str, cells: pa.Array) -> pa.Array:
+        if pa.types.is_boolean(cells.type):
+            return cells
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(pa.int64())  # a float would change a long code
+        numbers = self._numbers(name, cells)
+        return pc.if_else(pc.is_nan(numbers), None, numbers)
+
+    def _find_mark(self, columns: list[tuple[str, pa.Array]]) -> None:
+        doubtful = None
+        for name, column in columns:
+            cells = column.cast(pa.string())
+            for mark in ".,":
+                if not pc.match_substring(cells, mark).true_count:
+                    continue
+                marked = _matches(cells, rf"^[^.,]*\{mark}[^.,]*$")
+                is_telling = pc.and_not(marked, _matches(cells, _THREE_DECIMALS))
+                if is_telling.true_count or (mark == "." and self.delimiter == ","):
+                    self._found_mark = mark
+                    return
+                doubtful = doubtful or (name, cells, pc.match_substring(cells, mark))
+        if doubtful:
+            raise self._refusal(*doubtful)
+
+    def _numbers(self, name: str, cells: pa.Array) -> pa.Array:
+        if not is_text(cells.type):
+            is_plain = pa.types.is_boolean(cells.type) or pa.types.is_null(cells.type)
+            return cells.cast(pa.float64()) if is_plain else cells
+        mark = self.stated_mark or self._found_mark or "."
+        if mark == "." or not pc.match_substring(cells, ".").true_count:
+            with contextlib.suppress(pa.ArrowInvalid):
+                pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+                return pointed.cast(pa.float64())
+        text, other = _tidied(cells), ",."[mark == ","]
+        if self.stated_mark:
+            group = f"[{other}{_GROUP_MARKS}]"
+            grouped = _matches(text, rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+(\{mark}\d*)?$")
+            text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
+        has_other = pc.match_substring(text, other)
+        text = pc.replace_substring(text, ",", ".")
+        is_bad = pc.or_(has_other, pc.invert(_matches(text, _NUMBER)))
+        if is_bad.true_count:
+            raise self._refusal(name, cells, is_bad)
+        return text.cast(pa.float64())
+
+    def _refusal(self, name: str, cells: pa.Array, is_bad: pa.Array) -> InputError:
+        row = pc.index(is_bad, True).as_py()
+        cell = cells[row].as_py()
+        if not _matches(_tidied(cells.slice(row, 1)), _NUMBER_LIKE).true_count:
+            fault = "but the model needs a number. Correct it, or leave it empty if it is missing."
+        elif self.stated_mark:
+            fault = f"which is not a number with --decimal '{self.stated_mark}'. Correct either."
+        else:
+            fault = (
+                "whose separators can be read in more than one way, or differ from the file's "
+                "others. Name the decimal mark: --decimal '.' for 1,234.5 or --decimal ',' for "
+                "1.234,5."
+            )
+        where = f"Row {self.rows_before + row + 1} of {self.path}"
+        return InputError(f"{where} has {cell[:40]!r} in column {name!r}, {fault}")
+
+
+def _is_numeric(kind: Kind) -> bool:
+    is_numbered = bool(kind.levels) and not any(isinstance(level, str) for level in kind.levels)
+    return kind.name == "number" or is_numbered
+
+
+def _matches(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, pattern)
+
+
+def _tidied(cells: pa.Array) -> pa.Array:
+    """In lower case and unpadded, with null for a missing value and digits for true and false."""
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    for word, digit in (("true", "1"), ("false", "0")):
+        text = pc.if_else(pc.equal(text, word), digit, text)
+    return pc.if_else(pc.is_in(text, pa.array(_MISSING)), _NO_TEXT, text)
+
+
+def _named_categories(cells: pa.Array, levels: Sequence[Any]) -> pa.Array:
+    """A name that the model knows stays as it is, even "NA". Padding is dropped from others."""
+    known = set(levels)
+
+    def read(cell: str) -> str | None:
+        if cell in known or (cell := cell.strip()) in known:
+            return cell
+        return None if cell.lower() in _MISSING else cell
+
+    encoded = cells.dictionary_encode()
+    names = pa.array([read(cell) for cell in encoded.dictionary.to_pylist()], pa.string())
+    return names.take(encoded.indices)

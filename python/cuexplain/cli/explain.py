@@ -1,0 +1,154 @@
+"""``cuexplain explain``: from files to an explainer and a plan, and then to the output."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import cuexplain
+from cuexplain.cli.cells import Converter, Kind
+from cuexplain.cli.csv_source import CsvSource
+from cuexplain.cli.header import locate, loose
+from cuexplain.cli.model import Model
+from cuexplain.cli.parquet_source import ParquetSource, is_parquet
+from cuexplain.cli.request import Request, check_apart
+from cuexplain.cli.stream import Plan, in_form
+from cuexplain.cli.writing import table_writer
+from cuexplain.core.batching import progress
+from cuexplain.core.errors import InputError, listing
+from cuexplain.core.files import replacing
+
+Source = CsvSource | ParquetSource
+
+_FIRST_ROWS = 8192  # looked at only for columns of which the model says nothing
+_SAVED_INDEXES = r"\s*|__index_level_\d+__|__null_dask_index__|Unnamed: 0"
+
+
+def explain_file(request: Request) -> None:
+    with contextlib.ExitStack() as stack:
+        model = Model(request)
+        source = _open(request.data, request, model, stack)
+        background = request.background and _open(request.background, request, model, stack)
+        features = _features(model, background or source, request.keep)
+        kinds = _kinds(model, background or source, features, request.categories)
+        convert = Converter(source.path, kinds, source.delimiter, request.decimal)
+        kept = _kept(source, request.keep)
+        locate(features, source.header, source.path)
+        explainer, plan = _prepare(model, background, features, kept, kinds, request)
+        sample = plan.new_sample() if request.report else None
+        report = request.report and stack.enter_context(replacing(request.report))
+        if request.scheduler is None:
+            output = stack.enter_context(replacing(request.output))
+            cells = source.batches(plan.columns, plan.batch_rows)
+            with (
+                table_writer(output, request.output.suffix, plan.schema) as write,
+                progress(source.n_rows, request.quiet) as advance,
+            ):
+                n_rows = plan.run(explainer, cells, convert, write, sample, advance)
+        else:
+            from cuexplain.cli import cluster
+
+            n_rows = cluster.run(request, source, plan, explainer, convert, sample, stack)
+        if report and sample:
+            if not n_rows:
+                raise InputError(f"{source.path} has no rows, so there is nothing to report.")
+            cuexplain.report(plan.explanation(sample), report, total_rows=n_rows)
+    _print_notes(source, convert)
+    if not request.quiet:
+        written = " and ".join(str(path) for path in (request.output, request.report) if path)
+        what = f"{plan.empty.method}, {plan.empty.scale}"
+        print(f"Explained {n_rows:,} rows ({what}). Wrote {written}.", file=sys.stderr)
+
+
+def _print_notes(source: Source, convert: Converter) -> None:
+    if source.empty_rows:
+        print(f"note: skipped {source.empty_rows:,} empty rows of {source.path}.", file=sys.stderr)
+    for name, level in convert.unseen.items():
+        print(
+            f"note: column {name!r} of {source.path} has categories that the model never saw, "
+            f"such as {level!r}. It treats them as missing.",
+            file=sys.stderr,
+        )
+
+
+def _open(path: Path, request: Request, model: Model, stack: contextlib.ExitStack) -> Source:
+    if not is_parquet(path):
+        wanted = [*(model.names or ()), *request.keep]
+        return CsvSource(path, request.encoding, wanted, model.n_columns or sys.maxsize, stack)
+    source = ParquetSource(path)
+    for file in source.files:  # a folder may hold links to files elsewhere
+        check_apart(file, request.output)
+    return source
+
+
+def _features(model: Model, source: Source, keep: Sequence[str]) -> list[str]:
+    """The names of the model's columns, in its order."""
+    if model.names is not None:
+        found = [source.header[p] for p in locate(model.names, source.header, source.path)]
+        return [  # LightGBM stores "a b" as "a_b"
+            theirs if theirs.replace(" ", "_") == ours else ours
+            for ours, theirs in zip(model.names, found, strict=True)
+        ]
+    named = [name for name in source.header if not re.fullmatch(_SAVED_INDEXES, name)]
+    features = [name for name in named if loose(name) not in map(loose, keep)]
+    if model.n_columns not in (None, len(features)):
+        raise InputError(
+            f"The model has no column names, so takes its {model.n_columns} columns by position, "
+            f"but {source.path} has {len(features)} that are not kept: {listing(features)}. "
+            "Name any that are not the model's with --keep."
+        )
+    return features
+
+
+def _kinds(model: Model, source: Source, features: list[str], named: Sequence[str]) -> list[Kind]:
+    if unknown := [name for name in named if loose(name) not in map(loose, features)]:
+        raise InputError(f"--category names {listing(unknown)}, but the model has no such column.")
+    categories = set(map(loose, [*named, *source.declared_categories]))
+    declared = {position for position, name in enumerate(features) if loose(name) in categories}
+    no_rows = pa.table({name: pa.nulls(0) for name in features})
+    return model.kinds(next(source.batches(features, _FIRST_ROWS), no_rows), declared)
+
+
+def _kept(source: Source, keep: Sequence[str]) -> list[pa.Field]:
+    names = list(dict.fromkeys(keep))
+    places = locate(names, source.header, source.path)
+    return [
+        pa.field(name, source.schema[p].type if isinstance(source, ParquetSource) else pa.string())
+        for name, p in zip(names, places, strict=True)
+    ]
+
+
+def _prepare(
+    model: Model,
+    background: Source | None,
+    features: list[str],
+    kept: list[pa.Field],
+    kinds: list[Kind],
+    request: Request,
+) -> tuple[Any, Plan]:
+    if background is None:
+        empty_columns = (
+            pa.array([], pa.float64() if kind.name == "number" else pa.string()) for kind in kinds
+        )
+        rows = pa.table(list(empty_columns), names=features)
+    else:
+        convert = Converter(background.path, kinds, background.delimiter, request.decimal)
+        parts = [
+            convert(cells) for cells in background.batches(features, _FIRST_ROWS) if len(cells)
+        ]
+        if not parts:
+            raise InputError(f"The background {background.path} has no rows.")
+        rows = pa.concat_tables(parts, promote_options="permissive")
+        _print_notes(background, convert)
+    explainer = model.explainer(None if background is None else in_form(rows, model.form))
+    empty = explainer(in_form(rows.slice(0, 0), model.form)).replaced(feature_names=features)
+    base_values = np.atleast_1d(explainer.expected_value).astype(np.float64)
+    is_called = getattr(explainer, "method", "tree") not in ("tree", "linear")
+    return explainer, Plan(features, kept, model.form, empty, base_values, is_called)

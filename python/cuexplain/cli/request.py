@@ -1,0 +1,61 @@
+"""What ``cuexplain explain`` was asked to do, checked before any work starts."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuexplain.core.errors import InputError, check_choice, require
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Path
+    data: Path
+    output: Path
+    background: Path | None
+    keep: tuple[str, ...]
+    report: Path | None
+    model_output: str
+    device: str
+    jobs: int | None
+    scheduler: str | None
+    decimal: str | None
+    encoding: str
+    categories: tuple[str, ...]
+    allow_pickle: bool
+    quiet: bool
+
+    def __post_init__(self) -> None:
+        check_choice("--model-output", self.model_output, ("raw", "probability"))
+        if self.decimal is not None:
+            check_choice("--decimal", self.decimal, (".", ","))
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise InputError(f"--encoding {self.encoding} is not known. Try cp1252.") from None
+        if self.jobs == 0:
+            raise InputError("--jobs must not be 0. Leave it out to use every core.")
+        if self.model_output != "raw" and self.background is None:
+            raise InputError("--model-output probability needs --background with training rows.")
+        if self.output.suffix.lower() not in (".parquet", ".csv"):
+            raise InputError(f"The output {self.output} must end in .parquet or .csv.")
+        if self.report is not None:
+            require("matplotlib", "plot")
+            if os.path.realpath(self.report) == os.path.realpath(self.output):
+                raise InputError("--report and --output name the same file. Change one.")
+        for source in filter(None, (self.model, self.data, self.background)):
+            if not (source.is_file() or source.is_dir()):
+                fault = "is a pipe or a device, not a file" if source.exists() else "does not exist"
+                raise InputError(f"{source} {fault}.")
+            for target in filter(None, (self.output, self.report)):
+                check_apart(source, target)
+
+
+def check_apart(source: Path, target: Path) -> None:
+    target = target.expanduser()
+    if target.exists() and target.samefile(source):
+        raise InputError(f"{target} is an input, and would be replaced. Choose another name.")
+    if source.resolve() in target.resolve().parents:
+        raise InputError(f"{target} is inside the input folder {source}. Choose another place.")
