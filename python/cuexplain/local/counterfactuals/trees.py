@@ -1,0 +1,222 @@
+"""The search for tree ensembles, among their split thresholds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.errors import InputError, TooLargeError, UnsupportedModelError
+from cuexplain.core.memo import Memo
+from cuexplain.core.schema import Schema
+from cuexplain.core.table import Table, as_table
+from cuexplain.kernels.counterfactual_cells import Problem
+from cuexplain.kernels.cpu.ranks import rank_rows
+from cuexplain.local.counterfactuals.cells import Cells, cut_columns
+from cuexplain.local.counterfactuals.effort import Effort, Found
+from cuexplain.local.counterfactuals.goal import Goal
+from cuexplain.local.counterfactuals.solver import solve
+from cuexplain.local.counterfactuals.space import Grid, Room, Space
+from cuexplain.models.compiled import CompiledModel
+from cuexplain.models.links import Link
+from cuexplain.models.readers import read_ensemble
+
+_REAL_STARTS = 3
+_AGREEMENT = 1e-4  # between the trees as read and the model's own response, as a share of it
+
+
+@dataclass
+class Demands:
+    """A goal as sums of leaves that must each reach a level, to within ``rounding``."""
+
+    values: np.ndarray
+    needed: np.ndarray
+    rounding: float
+    is_strict: bool
+    examples: np.ndarray  # real rows that meet them
+
+
+class TreeSearch:
+    """Make one with :meth:`of`. Its arguments and answers are in the data's column order."""
+
+    def __init__(self, model: CompiledModel, schema: Schema, sample: np.ndarray) -> None:
+        self.model, self.sample = model, sample
+        self.schema = Schema(schema.template.on_host(), schema.fields)
+        order = model.ensemble.inputs.match(schema.template, "data")
+        self.order = np.arange(len(schema.fields)) if order is None else order
+        self.owner = self.order[model.ensemble.inputs.feature_column]
+        self.margins = model.margins(self._table(sample, self.schema), "cpu", 1)
+        self.link = model.ensemble.link
+        self.is_mirrored = False  # whether one margin gives the probabilities of two classes
+        self._cells = Memo(8)
+
+    @staticmethod
+    def of(
+        estimator: Any, schema: Schema, sample: np.ndarray, outputs: np.ndarray
+    ) -> TreeSearch | None:
+        """None unless ``estimator`` is a sum of trees that gives ``outputs`` for ``sample``."""
+        try:
+            model = CompiledModel(read_ensemble(estimator))
+        except UnsupportedModelError:
+            return None
+        if not len(model.edges.features):
+            return None
+        search = TreeSearch(model, schema, sample)
+        for link in (search.link, Link()):
+            ours = link(search.margins)
+            theirs = outputs[:, -1:] if (ours.shape[1], outputs.shape[1]) == (1, 2) else outputs
+            bound = _AGREEMENT * np.abs(theirs).max()
+            if ours.shape == theirs.shape and np.abs(ours - theirs).max() <= bound:
+                search.link, search.is_mirrored = link, theirs is not outputs
+                return search if link.scale > 0 else None
+        return None
+
+    @property
+    def categorical_columns(self) -> list[int]:
+        """Those that the model itself treats as categories."""
+        ensemble = self.model.ensemble
+        listed = self.owner[ensemble.nodes.feature[ensemble.nodes.listing_nodes]]
+        if hasattr(ensemble.inputs, "steps"):  # its categories may be the bins of a number
+            return []
+        return [*np.unique(listed).tolist(), *self.order[list(ensemble.inputs.levels)].tolist()]
+
+    def _table(self, rows: np.ndarray, schema: Schema) -> Table:
+        table = as_table(Schema(self.schema.template, schema.fields).decode(rows.copy()))
+        return table if (np.diff(self.order) > 0).all() else table.select(self.order)
+
+    def ranks(self, rows: np.ndarray, schema: Schema | None = None) -> np.ndarray:
+        """(rows, features), as :mod:`kernels.thresholds` defines them."""
+        edges, table = self.model.edges, self._table(rows, schema or self.schema)
+        tiles = rank_rows(edges, *self.model.ensemble.inputs.matrix(table, edges.features))
+        return tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])[: len(rows)].astype(np.int64)
+
+    def cells(self, space: Space, grid: Grid) -> Cells | None:
+        def build() -> Cells | None:
+            owner = self.owner[self.model.edges.features]
+            try:
+                return cut_columns(self.model, owner, space, grid, self.sample[0], self.ranks)
+            except TooLargeError:
+                return None
+
+        return self._cells.get((grid.step.tobytes(), grid.is_single.tobytes()), build)
+
+    def demands(self, goal: Goal) -> Demands | None:
+        """None if the goal is not linear in the margins. Raises if no leaves can meet it."""
+        ensemble = self.model.ensemble
+        nodes, unit = ensemble.nodes, np.eye(ensemble.n_outputs)
+        if self.is_mirrored:
+            low, high = (0.5, np.inf) if goal.leads else (goal.low, goal.high)
+            ends = (low, high) if goal.output else (1 - high, 1 - low)
+            weights, levels = self._between(unit[0], *ends)
+        elif goal.leads:
+            weights = unit[goal.output] - np.delete(unit, goal.output, axis=0)
+            levels = np.zeros(len(weights))
+        elif self.link.kind != "softmax":
+            weights, levels = self._between(unit[goal.output], goal.low, goal.high)
+        elif len(unit) == 2:
+            lead = unit[goal.output] - unit[1 - goal.output]
+            weights, levels = self._between(lead, goal.low, goal.high)
+        else:
+            return None
+
+        first = np.repeat(ensemble.tree_output, np.diff(nodes.starts))
+        values = np.zeros((len(first), len(weights)))
+        for place in range(nodes.value.shape[1]):
+            values += nodes.value[:, place, None] * weights.T[first + place]
+        values[nodes.left >= 0] = -np.inf
+        most = np.maximum.reduceat(values, nodes.starts[:-1]).sum(axis=0)
+        needed = levels - weights @ ensemble.intercept
+        size = max(np.abs(self.margins).max(), np.abs(ensemble.intercept).max(), 1e-300)
+        rounding = float(size * max(ensemble.precision * np.sqrt(nodes.n_trees), 1e-12))
+        if goal.label is None and (most < needed - rounding).any():
+            raise InputError(
+                f"The model cannot produce the target ({goal.low:g}, {goal.high:g}): no choice of "
+                "its leaves adds up to that. Pass a range nearer to its predictions."
+            )
+        examples = self.sample[(self.margins @ weights.T >= levels).all(axis=1)]
+        return Demands(values, needed, rounding, goal.label is not None, examples)
+
+    def _between(self, weights: np.ndarray, low: float, high: float) -> tuple[Any, Any]:
+        levels = np.array([_margin_at(self.link, low), -_margin_at(self.link, high)])
+        binds = levels > -np.inf
+        binds[0] |= not binds.any()
+        return np.array([weights, -weights])[binds], np.maximum(levels[binds], -1e300)
+
+
+def _margin_at(link: Link, response: float) -> float:
+    """The inverse of a link; infinite past the ends of what it can give."""
+    value: Any = np.float64(response)
+    with np.errstate(all="ignore"):
+        if link.kind in ("logistic", "softmax"):
+            value = np.log(np.clip(value, 0, 1)) - np.log1p(-np.clip(value, 0, 1))
+        elif link.kind == "exp":
+            value = np.log(max(value, 0))
+        elif link.kind == "softplus":
+            value = value + np.log(-np.expm1(-value)) if value > 0 else -np.inf
+        elif link.kind == "signed square":
+            value = np.sign(value) * np.sqrt(abs(value))
+    return float(value / link.scale)
+
+
+def search_cells(
+    cells: Cells,
+    space: Space,
+    room: Room,
+    own_ranks: np.ndarray,
+    demands: Demands,
+    k: int,
+    effort: Effort,
+    rng: np.random.Generator,
+    *,
+    safely: bool,
+) -> Found:
+    """Up to ``k`` answers. Unless ``safely``, they may lie within rounding of a range's end."""
+    value, cost, home, low, high = _prices(cells, space, room)
+    needed = demands.needed + demands.rounding * (1 if safely or demands.is_strict else -1)
+    examples = space.project(room, demands.examples)
+    examples = examples[np.argsort(space.distances(examples, room.origin))[:_REAL_STARTS]]
+    starts = np.tile(home, (1 + len(examples), 1))
+    for column in np.flatnonzero(low < high):
+        first, stop = cells.starts[column] + 1, cells.starts[column + 1] - 1
+        cell = first + np.searchsorted(cells.high[first:stop], examples[:, column])
+        starts[1:, column] = np.where(room.moved(examples)[:, column], cell, home[column])
+
+    found, taken = Found(), np.zeros((0, len(home)), bool)
+    for left in range(k, 0, -1):
+        problem = Problem(demands.values, needed, cost, home, low, high, own_ranks, taken)
+        point, proved = solve(
+            cells.forest, problem, starts, rng, effort.share(left), effort.is_extended
+        )
+        found.proved = proved and cells.is_complete if left == k else found.proved
+        if point is None:
+            break
+        found.rows.append(value[point])
+        moved = (point != home) & room.may_stay
+        if not moved.any():
+            break
+        taken = np.vstack([taken, moved])
+    return found
+
+
+def _prices(cells: Cells, space: Space, room: Room) -> tuple[np.ndarray, ...]:
+    """Each cell's value nearest to the row and its cost; each column's home and allowed cells."""
+    column, first, last = cells.column, cells.starts[:-1], cells.starts[1:] - 1
+    own, is_label = room.origin[column], space.is_categorical[column]
+    wanted = np.where(np.isfinite(room.origin), room.origin, room.grid.nearest(space.centre))
+    value = np.clip(wanted[column], cells.low, cells.high)
+    is_open = (cells.high >= room.low[column]) & (cells.low <= room.high[column])
+    has_own = np.logical_or.reduceat(is_open & (value == own), first)
+    at_top = np.where(space.is_categorical, space.direction > 0, room.origin > space.high)
+    spares = np.where(at_top, last, first)[room.may_stay & ~has_own]
+    value[spares], is_open[spares] = own[spares], True
+    with np.errstate(invalid="ignore"):
+        cost = np.abs(value - own) * space.weight[column]
+    cost = np.where(is_label | ~np.isfinite(own), value != own, cost)
+    cost[spares], cost[~is_open] = 0, np.inf
+
+    index = np.arange(len(cost))
+    is_cheapest = cost == np.minimum.reduceat(cost, first)[column]
+    home = np.minimum.reduceat(np.where(is_cheapest, index, len(cost)), first)
+    low = np.minimum.reduceat(np.where(is_open, index, len(cost)), first)
+    return value, cost, home, low, np.maximum.reduceat(np.where(is_open, index, -1), first)
