@@ -81,6 +81,14 @@ def test_lightgbm_categories_that_the_model_does_not_place(command, loans):
     assert_allclose(command("model.txt", "rows.csv", "--category", "term"), own, atol=1e-10)
 
 
+def test_categories_are_not_taken_for_the_codes_that_a_model_knows(command, loans):
+    lightgbm = pytest.importorskip("lightgbm")
+    X = loans[0][["income", "term"]]
+    model = lightgbm.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1)
+    model.fit(X.assign(term=X.term.cat.codes), loans[1]).booster_.save_model("model.txt")
+    command("model.txt", saved(X)[1], fails="records no names")
+
+
 @pytest.mark.parametrize("final", [LinearRegression(), DecisionTreeRegressor(max_depth=4)])
 def test_pickled_pipeline_keeps_codes_as_text(command, loans, final):
     X = loans[0].astype({"region": str, "term": int}).replace({"süd": "08", "NA": "09"})

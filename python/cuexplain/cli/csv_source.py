@@ -81,7 +81,7 @@ class CsvSource:
         return connection
 
     def _delimiters(self) -> Iterator[str]:
-        """DuckDB's two opinions: a title can mislead its lenient one, a ragged row its strict one."""
+        """DuckDB is asked twice: a title can mislead it if lenient, and a ragged row if not."""
         with self._connect() as connection:
             for lenient in (False, True):
                 parameters = {"path": glob.escape(str(self._file)), "lenient": lenient}

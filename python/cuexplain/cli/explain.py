@@ -35,7 +35,9 @@ def explain_file(request: Request) -> None:
     with contextlib.ExitStack() as stack:
         model = Model(request)
         source = _open(request.data, request, model, stack)
-        background = request.background and _open(request.background, request, model, stack)
+        background = (
+            _open(request.background, request, model, stack) if request.background else None
+        )
         features = _features(model, background or source, request.keep)
         kinds = _kinds(model, background or source, features, request.categories)
         convert = Converter(source.path, kinds, source.delimiter, request.decimal)
@@ -119,10 +121,12 @@ def _kinds(model: Model, source: Source, features: list[str], named: Sequence[st
 def _kept(source: Source, keep: Sequence[str]) -> list[pa.Field]:
     names = list(dict.fromkeys(keep))
     places = locate(names, source.header, source.path)
-    return [
-        pa.field(name, source.schema[p].type if isinstance(source, ParquetSource) else pa.string())
-        for name, p in zip(names, places, strict=True)
-    ]
+    if isinstance(source, CsvSource):
+        return [pa.field(name, pa.string()) for name in names]
+    # Each file of a folder may have categories of its own, and more than the first has room for.
+    types = [source.schema[place].type for place in places]
+    types = [t.value_type if pa.types.is_dictionary(t) else t for t in types]
+    return [pa.field(*named) for named in zip(names, types, strict=True)]
 
 
 def _prepare(

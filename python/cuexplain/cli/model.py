@@ -39,7 +39,7 @@ class Model:
                 f"This {type(self._loaded).__name__} cannot be explained from trees, so it needs "
                 "rows to compare with. Pass some training rows as --background FILE."
             )
-        inputs = self._ensemble and self._ensemble.inputs
+        inputs = self._ensemble.inputs if self._ensemble else None
         self.names = inputs.names if inputs else column_names(self._loaded)
         self.n_columns = (
             inputs.n_columns if inputs else getattr(self._loaded, "n_features_in_", None)
@@ -62,7 +62,7 @@ class Model:
 
     def kinds(self, first_rows: pa.Table, declared: Collection[int]) -> list[Kind]:
         """How to read each column. The user or the file calls those in ``declared`` categories."""
-        inputs = self._ensemble and self._ensemble.inputs
+        inputs = self._ensemble.inputs if self._ensemble else None
         if inputs is None or self.form != "arrow":
             encoded = dict(_encoded_columns(self._loaded, range(first_rows.num_columns)))
             return [
@@ -75,6 +75,11 @@ class Model:
         kinds = [Kind("number")] * inputs.n_columns
         for position in getattr(inputs, "categorical", ()):
             kinds[position] = Kind("text")
+        if inputs.categories_are_codes and (coded := sorted(set(declared) - levels.keys())):
+            raise InputError(
+                f"Column {first_rows.column_names[coded[0]]!r} holds categories, but the model "
+                "records no names for them. Store the numbers or codes that it was trained on."
+            )
         for position, names in levels.items():
             kinds[position] = Kind("category", _known(names))
         return kinds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -98,7 +99,7 @@ class ParquetSource:
         return pieces
 
     def batches(self, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
-        for piece in self.pieces(size):
+        for piece in self.pieces(self.n_rows):
             yield from piece.batches(columns, size)
 
 
@@ -113,12 +114,10 @@ def _files(path: Path) -> list[Path]:
     """In the order of their numbers, so that part.10 follows part.9."""
     if not path.is_dir():
         return [path]
-    files = [
-        file
-        for file in path.rglob("*")
-        if file.is_file()
-        and not any(p.startswith((".", "_")) for p in file.relative_to(path).parts)
-    ]
+    # Unlike Path.rglob, this follows links to folders.
+    found = map(Path, glob.glob("**", root_dir=path, recursive=True))
+    files = [path / file for file in found if not any(p.startswith("_") for p in file.parts)]
+    files = [file for file in files if not file.is_dir()]
     if not files:
         raise InputError(f"The folder {path} holds no Parquet files.")
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
