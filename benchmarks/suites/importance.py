@@ -1,0 +1,44 @@
+"""Permutation importance against scikit-learn's, with the same shuffles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import inspection
+from sklearn.linear_model import Ridge
+from sklearn.neural_network import MLPRegressor
+
+import cuexplain
+from benchmarks import data
+from benchmarks.harness import Result, timed
+from benchmarks.suites.effects import boosted_models
+
+
+def _compare(case: str, model: Any, X: Any, y: Any, scoring: str, target: float) -> Result:
+    options = {"scoring": scoring, "n_repeats": 5, "random_state": 0, "n_jobs": 1}
+    ours = partial(cuexplain.permutation_importance, model, device="cpu", **options)
+    ours(X[:200], y[:200])
+    our_time, found = timed(partial(ours, X, y))
+    their_time, wanted = timed(partial(inspection.permutation_importance, model, X, y, **options))
+    np.testing.assert_allclose(found.importances, wanted.importances, atol=1e-4 + 2 / len(y))
+    title = f"Permutation importance by {scoring}, {case}"
+    return Result(title, "scikit-learn", our_time, their_time, target=target)
+
+
+def run(quick: bool = False) -> Iterator[Result]:
+    for case, model, X, y in boosted_models(quick):
+        for scoring in ("accuracy", "roc_auc") if "classifier" in case else ("r2",):
+            yield _compare(case, model, X, y, scoring, target=3)
+    X, y = data.synthetic(500 if quick else 20_000, 20)
+    frame = pd.DataFrame(X).add_prefix("x")
+    others = {
+        "ridge on an array": (Ridge().fit(X, y), X),
+        "ridge on a frame": (Ridge().fit(frame, y), frame),
+        "MLP": (MLPRegressor((64,), random_state=0).partial_fit(X, y), X),
+    }
+    for name, (model, rows) in others.items():
+        yield _compare(f"{name}, {len(X):,} rows", model, rows, y, "r2", target=1)

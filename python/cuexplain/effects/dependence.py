@@ -1,0 +1,202 @@
+"""Partial dependence and individual conditional expectation."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.batching import Advance, allocate_result, batches, progress
+from cuexplain.core.device import Array
+from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count, listing
+from cuexplain.core.players import find_column
+from cuexplain.effects.from_trees import TreeCurves
+from cuexplain.effects.grids import Axis, narrowest_float
+from cuexplain.effects.result import Effect
+from cuexplain.effects.subject import Subject
+
+MAX_GRID_POINTS = 1_000_000
+
+
+def partial_dependence(
+    model: Any,
+    X: Any,
+    features: Any,
+    *,
+    grid: Any = None,
+    grid_resolution: int = 50,
+    kind: str = "average",
+    centered: bool = False,
+    response: str = "auto",
+    percentiles: tuple[float, float] = (0.05, 0.95),
+    categorical: Sequence[str | int] = (),
+    is_gpu_model: bool | None = None,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    silent: bool = False,
+) -> Effect:
+    """The model's response when every row of ``X`` is given each value of a feature in turn.
+
+    Parameters
+    ----------
+    model
+        A fitted estimator or booster, a torch module, or a function of rows.
+    features
+        A name or a position, or a pair of them.
+    grid
+        The values to try: a list, a pair of lists for a pair, or a dict by feature. By default
+        every category, every value if there are at most ``grid_resolution``, else that many even
+        steps between the ``percentiles``, rounded for an integer column.
+    kind
+        ``"average"``, or ``"individual"`` or ``"both"``, which also keep each row's curve.
+    centered
+        Subtract from every curve its value at the first grid point.
+    response
+        ``"raw"``, ``"probability"``, or ``"auto"``: a classifier's probability (of the positive
+        class if it has two), else ``predict``.
+    categorical
+        Columns of numbers that are codes of categories.
+
+    Returns
+    -------
+    Effect
+    """
+    check_choice("kind", kind, ("average", "individual", "both"))
+    subject = Subject(model, X, response, categorical, is_gpu_model, device, n_jobs)
+    keys = _keys(features)
+    if len(keys) not in (1, 2):
+        raise InputError(
+            f"features must be one feature or a pair, not {len(keys)}. "
+            "For a curve of each of many features, use partial_dependences."
+        )
+    if grid is not None and not isinstance(grid, Mapping):
+        if len(keys) == 2 and not (hasattr(grid, "__len__") and len(grid) == 2):
+            raise InputError("A pair of features needs a pair of grids, or a dict by feature.")
+        grid = dict(zip(keys, grid if len(keys) == 2 else [grid], strict=True))
+    axes = _axes(subject, keys, grid, grid_resolution, percentiles)
+    return _effects(subject, [axes], kind, centered, silent)[0]
+
+
+def partial_dependences(
+    model: Any,
+    X: Any,
+    features: Sequence[str | int] | None = None,
+    *,
+    grid: Mapping[Any, Any] | None = None,
+    grid_resolution: int = 50,
+    kind: str = "average",
+    centered: bool = False,
+    response: str = "auto",
+    percentiles: tuple[float, float] = (0.05, 0.95),
+    categorical: Sequence[str | int] = (),
+    is_gpu_model: bool | None = None,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    silent: bool = False,
+) -> dict[str, Effect]:
+    """:func:`partial_dependence` of each of ``features`` (by default all), by name.
+
+    A tree model and the rows are read once for all of them. ``grid`` is a dict by feature.
+    """
+    check_choice("kind", kind, ("average", "individual", "both"))
+    if grid is not None and not isinstance(grid, Mapping):
+        raise InputError("grid must be a dict such as {'feature': [values]}.")
+    subject = Subject(model, X, response, categorical, is_gpu_model, device, n_jobs)
+    keys = list(range(subject.table.n_columns)) if features is None else _keys(features)
+    axes = _axes(subject, keys, grid, grid_resolution, percentiles)
+    effects = _effects(subject, [[axis] for axis in axes], kind, centered, silent) if axes else []
+    return {effect.features[0]: effect for effect in effects}
+
+
+def _keys(features: Any) -> list[Any]:
+    is_one = isinstance(features, str) or not hasattr(features, "__iter__")
+    return [features] if is_one else list(features)
+
+
+def _axes(
+    subject: Subject, keys: list[Any], grid: Any, resolution: int, percentiles: Any
+) -> list[Axis]:
+    if check_count("grid_resolution", resolution, 2) > MAX_GRID_POINTS:
+        raise TooLargeError(f"grid_resolution can be at most {MAX_GRID_POINTS:,}. Lower it.")
+    is_pair = np.shape(percentiles) == (2,) and all(
+        isinstance(share, numbers.Real) for share in percentiles
+    )
+    if not (is_pair and 0 <= percentiles[0] < percentiles[1] <= 1):
+        raise InputError(f"percentiles must be a rising pair from 0 to 1, not {percentiles!r}.")
+    positions = [find_column(subject.labels, key, "feature") for key in keys]
+    if len(set(positions)) < len(positions):
+        raise InputError(f"features names one column twice: {listing(keys)}. Name each once.")
+    given = {find_column(subject.labels, key, "feature"): v for key, v in (grid or {}).items()}
+    if surplus := [subject.labels[at] for at in given if at not in positions]:
+        raise InputError(f"grid has {listing(surplus)}, which is not in features. Leave it out.")
+    axes = []
+    with subject.table.device.active():
+        for position in positions:
+            values = given.get(position)
+            feature = subject.feature(position, values)
+            if values is None:
+                axes.append(feature.axis(feature.default_points(resolution, percentiles)))
+            else:
+                axes.append(feature.axis(feature.given_points(values)))
+    return axes
+
+
+def _effects(
+    subject: Subject, jobs: list[list[Axis]], kind: str, centered: bool, silent: bool
+) -> list[Effect]:
+    sizes = [math.prod(len(axis.points) for axis in axes) for axes in jobs]
+    if max(sizes) > MAX_GRID_POINTS:
+        raise TooLargeError(
+            f"The grid has {max(sizes):,} points, and the most is {MAX_GRID_POINTS:,}. "
+            "Pass a smaller grid or grid_resolution."
+        )
+    from_trees = TreeCurves.of(subject, [axis for axes in jobs for axis in axes])
+    curves = from_trees or functools.partial(_from_calls, subject)
+    effects = []
+    with progress(subject.table.n_rows * sum(sizes), silent) as advance:
+        for axes in jobs:
+            average, each = curves(axes, kind != "average", advance)
+            if centered:
+                first = (slice(0, 1),) * len(axes)
+                with subject.mixer.device.active():
+                    average = average - average[first]
+                    if each is not None:
+                        each -= each[:, *first].copy()
+            effects.append(subject.effect("partial dependence", axes, average, each, centered))
+    return effects
+
+
+def _from_calls(
+    subject: Subject, axes: Sequence[Axis], keeps_rows: bool, advance: Advance
+) -> tuple[Array, Array | None]:
+    mixer, table, device = subject.mixer, subject.table, subject.mixer.device
+    shape = tuple(len(axis.points) for axis in axes)
+    points = np.stack(np.meshgrid(*(axis.points for axis in axes), indexing="ij"), -1)
+    points, columns = points.reshape(-1, len(axes)), [axis.position for axis in axes]
+    is_kept = np.ones(mixer.width, bool)
+    is_kept[columns] = False
+    dtype, total, each = narrowest_float(points), None, None
+    for part in batches(table.n_rows, mixer.batch_rows):
+        matrix = mixer.encode(table.rows(part))
+        for some in batches(len(points), mixer.batch_rows):
+            values: Array = np.zeros((len(points[some]), mixer.width), dtype)
+            values[:, columns] = points[some]
+            for rows, entries, block in mixer.cross_blocks(matrix, values, is_kept):
+                block = subject.kept(block)
+                if total is None:
+                    total = allocate_result((len(points), block.shape[2]), device=device)
+                    if keeps_rows:
+                        each = allocate_result((table.n_rows, *total.shape), device=device)
+                with device.active():
+                    total[some][entries] += block.sum(axis=0)
+                    if each is not None:
+                        each[part, some][rows, entries] = block
+                advance(block.shape[0] * block.shape[1])
+    assert total is not None
+    with device.active():
+        average = total.reshape(*shape, -1) / table.n_rows
+    return average, None if each is None else each.reshape(table.n_rows, *shape, -1)

@@ -1,0 +1,128 @@
+"""Partial dependence from the trees: a row goes down each tree once for the whole grid."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cuexplain.core.batching import Advance, allocate_result, batches, run_threads, thread_count
+from cuexplain.core.table import as_table
+from cuexplain.effects.grids import Axis
+from cuexplain.effects.subject import Subject
+from cuexplain.kernels.cpu.variants import WORD
+from cuexplain.kernels.thresholds import TILE
+from cuexplain.models.ranked import MARGIN_METHODS, RankedRows, as_rows
+
+_CURVE_CELLS = 2**17  # of one task, so that the link finds them in the cache
+_COUNTED_TILES = 256  # enough to repay a task's array of counts, few enough for Ctrl-C
+_ROW_TREES_WORTH_A_THREAD = 500_000
+
+
+class TreeCurves:
+    """Serves any of ``axes``, alone or in pairs, from one reading of the model and the rows."""
+
+    def __init__(self, subject: Subject, rows: RankedRows, has_link: bool) -> None:
+        self._rows, self._has_link = rows, has_link
+        self._kept = subject.kept
+        self._n_outputs = subject.kept(rows.offset).size
+        is_small = rows.n_rows * len(rows.trees.output) < _ROW_TREES_WORTH_A_THREAD
+        self._threads = 1 if is_small else thread_count(rows.n_jobs)
+        self._own_counts: np.ndarray | None = None
+        self._grid_ranks = np.zeros((0, 0), np.uint32)
+
+    @staticmethod
+    def of(subject: Subject, axes: Sequence[Axis]) -> TreeCurves | None:
+        """None unless the trees give the very response that the model would."""
+        predictor, mixer = subject.predictor, subject.mixer
+        gives_labels = predictor.method == "predict" and predictor.classes is not None
+        is_known = predictor.method in (*MARGIN_METHODS, "predict", "predict_proba")
+        if mixer.device.is_gpu or gives_labels or not is_known:
+            return None
+        rows = RankedRows.of(predictor.estimator, subject.table, mixer.n_jobs)
+        if rows is None:
+            return None
+        is_linear = rows.ensemble.link.kind in ("identity", "probability", "none")
+        has_link = not (is_linear or predictor.method in MARGIN_METHODS)
+        ours = rows.linked(rows.sample_margins.copy()) if has_link else rows.sample_margins
+        own = predictor(rows.sample.copy().native)
+        if not rows.agrees(subject.kept(ours), subject.kept(own)):
+            return None
+        curves = TreeCurves(subject, rows, has_link)
+        curves._rank_grids(subject, axes)
+        return curves
+
+    def _rank_grids(self, subject: Subject, axes: Sequence[Axis]) -> None:
+        """Each feature depends on one column, so one small table can hold every grid."""
+        count, mixer = max(len(axis.points) for axis in axes), subject.mixer
+        first_row = mixer.encode(subject.table.rows(slice(0, 1))).astype(np.float64)
+        matrix = np.repeat(first_row, count, axis=0)
+        for axis in axes:
+            matrix[:, axis.position] = np.resize(axis.points, count)
+        table = as_table(mixer.schema.decode(matrix))
+        table.names = subject.table.names
+        ranks = self._rows.rank(table)
+        self._rows.check(table, ranks)
+        self._grid_ranks = ranks.transpose(1, 0, 2).reshape(ranks.shape[1], -1)
+
+    def __call__(
+        self, axes: Sequence[Axis], keeps_rows: bool, advance: Advance
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The mean as (*grid, outputs), and if asked each row as (rows, *grid, outputs)."""
+        rows, shape = self._rows, (*(len(axis.points) for axis in axes), self._n_outputs)
+        each = allocate_result((rows.n_rows, *shape)) if keeps_rows else None
+        if len(axes) == 1:
+            return self._along(axes[0], rows.ranks, each, advance), each
+        average, ranks = np.empty(shape), rows.ranks.copy()
+        held = np.flatnonzero(rows.column_of_feature == axes[1].position)
+        for point in range(shape[1]):
+            ranks[:, held] = self._grid_ranks[held, point, None]
+            part = None if each is None else each[:, :, point]
+            average[:, point] = self._along(axes[0], ranks, part, advance)
+        return average, each
+
+    def _along(
+        self, axis: Axis, ranks: np.ndarray, each: np.ndarray | None, advance: Advance
+    ) -> np.ndarray:
+        rows, walker, n_points = self._rows, self._rows.walker, len(axis.points)
+        only_counts = each is None and not self._has_link
+        is_varied = rows.column_of_feature == axis.position
+        plan = walker.plan(is_varied, self._grid_ranks[:, :n_points], prune=only_counts)
+        fair_share = -(-len(ranks) // self._threads)
+
+        def count_of(tiles: slice) -> int:
+            return min(tiles.stop * TILE, rows.n_rows) - tiles.start * TILE
+
+        def leaf_counts(varied: bool) -> np.ndarray:
+            def count(tiles: slice) -> np.ndarray:
+                return walker.leaf_counts(ranks[tiles], count_of(tiles), plan if varied else None)
+
+            tasks = batches(len(ranks), min(_COUNTED_TILES, fair_share))
+            waves = batches(len(tasks), self._threads)  # so that few arrays of counts are alive
+            counts = (c for wave in waves for c in run_threads(count, tasks[wave], self._threads))
+            return sum(counts, np.zeros(len(plan.leaf_set), np.int64))
+
+        if only_counts:
+            if ranks is not rows.ranks:
+                own = leaf_counts(False)
+            elif (own := self._own_counts) is None:  # type: ignore[assignment]
+                own = self._own_counts = leaf_counts(False)
+            sums = walker.grid_sums(plan, leaf_counts(True), own)
+            advance(rows.n_rows * n_points)
+            return self._kept(sums / rows.n_rows + rows.offset)
+
+        def total(tiles: slice) -> np.ndarray:
+            count = count_of(tiles)
+            margins = walker.grid_rows(plan, ranks[tiles], count)
+            margins += rows.offset[:, None, None]
+            outputs = margins.transpose(0, 2, 3, 1)  # (words, points, WORD, outputs)
+            outputs = self._kept(rows.linked(outputs) if self._has_link else outputs)
+            outputs[-1, :, (count - 1) % WORD + 1 :] = 0
+            if each is not None:
+                each[tiles.start * TILE :][:count] = as_rows(outputs.swapaxes(2, 3), count)
+            advance(count * n_points)
+            return outputs.sum(axis=0).sum(axis=1)
+
+        size = min(_CURVE_CELLS // (TILE * n_points * len(rows.offset)), fair_share)
+        totals = run_threads(total, batches(len(ranks), size), self._threads)
+        return np.sum(totals, axis=0) / rows.n_rows

@@ -1,0 +1,110 @@
+"""Permutation importance."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.batching import allocate_result, progress
+from cuexplain.core.errors import InputError, check_count
+from cuexplain.core.players import Groups, Players
+from cuexplain.importance import shuffled
+from cuexplain.importance.result import Importance
+from cuexplain.importance.scoring import Scoring, per_row
+from cuexplain.models.predictor import Predictor
+from cuexplain.models.ranked import RankedRows
+from cuexplain.perturb.mixer import Mixer
+from cuexplain.perturb.rows import labels_for, whole_table
+
+
+def permutation_importance(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    scoring: Any = None,
+    n_repeats: int = 5,
+    groups: Groups = None,
+    sample_weight: Any = None,
+    random_state: Any = 0,
+    is_gpu_model: bool | None = None,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    silent: bool = False,
+) -> Importance:
+    """How far the score falls when a feature's values are shuffled among the rows.
+
+    Parameters
+    ----------
+    model
+        A fitted estimator or booster, a torch module, or a function of rows.
+    X, y
+        Rows that the model was not trained on, and their targets.
+    scoring
+        A scikit-learn scorer or its name, or a function ``(model, X, y) -> score``; higher is
+        better. By default the model's ``score``.
+    groups
+        ``{"name": [columns]}``: columns that are shuffled together, and reported as one.
+    random_state
+        A seed gives the shuffles that scikit-learn makes with it.
+
+    Returns
+    -------
+    Importance
+    """
+    table = whole_table(X)
+    predictor = Predictor(model, "auto", is_gpu_model, data_on_gpu=table.device.is_gpu)
+    players = Players.of(labels_for(table, predictor.column_names), groups)
+    weights = None if sample_weight is None else _weights(sample_weight, table.n_rows)
+    targets: Any = y if y is None and callable(scoring) else per_row(y, table.n_rows, "y")
+    scorer = Scoring(predictor, model, scoring, targets, weights)
+    orders = _orders(table.n_rows, check_count("n_repeats", n_repeats), random_state)
+    group_of_column = players.of_column
+    if (order := predictor.column_order(table)) is not None:
+        table, group_of_column = table.select(order), group_of_column[order]
+    mixer = Mixer(predictor, table, device, n_jobs)
+
+    outputs = None
+    is_known = scorer.method in ("predict", "predict_proba", "decision_function")
+    if is_known and not mixer.device.is_gpu and hasattr(model, "predict"):
+        rows = RankedRows.of(predictor.estimator, table, n_jobs)
+        outputs = rows and shuffled.TreeOutputs(rows, scorer)
+    with progress(len(players) * n_repeats, silent, "shuffles") as advance:
+        job = scorer, group_of_column, orders, advance
+        if outputs and outputs.are_the_models_own():
+            baseline, scores = shuffled.scores_from_trees(outputs, *job)
+        else:
+            baseline, scores = shuffled.scores_from_calls(mixer, table, *job)
+    falls, put = baseline - scores, table.device.put
+    return Importance(
+        "permutation importance",
+        f"fall in {scorer.name}",
+        players.names,
+        put(falls.mean(axis=1)),
+        put(falls.std(axis=1)),
+        put(falls),
+        baseline,
+    )
+
+
+def _weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    weights = per_row(sample_weight, n_rows, "sample_weight").astype(np.float64)
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise InputError("sample_weight must be finite, not negative, and not all zero.")
+    return weights
+
+
+def _orders(n_rows: int, n_repeats: int, random_state: Any) -> list[np.ndarray]:
+    """Drawn as scikit-learn draws them, so that the two libraries agree number for number."""
+    if isinstance(random_state, np.random.Generator):
+        random_state = random_state.integers(2**32)
+    if not isinstance(random_state, np.random.RandomState):
+        random_state = np.random.RandomState(random_state)
+    rng = np.random.RandomState(random_state.randint(2**31))
+    orders = allocate_result((n_repeats, n_rows), np.intp, advice="Use fewer rows or repeats.")
+    step, latest = np.arange(n_rows), np.arange(n_rows)
+    for order in orders:
+        rng.shuffle(step)
+        order[:] = latest = latest[step]
+    return list(orders)

@@ -1,0 +1,59 @@
+"""What every kind of importance returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import Array, to_host
+from cuexplain.core.frames import make_frame
+
+_FEATURES_SHOWN = 12
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Importance:
+    """One number for each feature or group, in the order of the table's columns.
+
+    Attributes
+    ----------
+    method, scale
+        What was computed, and its unit, in words.
+    importances_mean
+        (features,). It can be negative.
+    importances_std, importances
+        The standard deviation, and each (features, repeats) value, if there are repeats.
+    baseline_score
+        The score with every feature intact, if the importance is a fall in score.
+    """
+
+    method: str
+    scale: str
+    feature_names: list[str]
+    importances_mean: Array
+    importances_std: Array | None = None
+    importances: Array | None = None
+    baseline_score: float | None = None
+
+    def _columns(self) -> dict[str, Any]:
+        spread = {} if self.importances_std is None else {"std": self.importances_std}
+        return {"importance": self.importances_mean, **spread}
+
+    def to_frame(self, library: str | None = None) -> Any:
+        """A row for each feature, in the order of ``feature_names``."""
+        return make_frame({"feature": list(self.feature_names), **self._columns()}, library)
+
+    def __repr__(self) -> str:
+        means = to_host(self.importances_mean)
+        shown = np.argsort(-abs(means), kind="stable")[:_FEATURES_SHOWN]
+        width = max((len(self.feature_names[at]) for at in shown), default=0)
+        lines = [f"{type(self).__name__}({self.method}: {self.scale})"]
+        for at in shown.tolist():
+            std = self.importances_std
+            spread = "" if std is None else f" +/- {float(std[at]):.2g}"
+            lines.append(f"  {self.feature_names[at]:<{width}}  {means[at]: .4g}{spread}")
+        if len(means) > len(shown):
+            lines.append(f"  and {len(means) - len(shown):,} more")
+        return "\n".join(lines)

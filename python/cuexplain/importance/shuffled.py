@@ -1,0 +1,229 @@
+"""Scores of a model with one group of columns shuffled: from its trees, or by calling it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.batching import MIB, Advance, batches, run_threads, thread_count
+from cuexplain.core.table import FrameTable, SparseTable, Table, as_table
+from cuexplain.importance.scoring import Scoring
+from cuexplain.kernels.cpu.simd import aligned_zeros
+from cuexplain.kernels.cpu.variants import WORD
+from cuexplain.kernels.thresholds import TILE
+from cuexplain.models.ranked import RankedRows
+from cuexplain.perturb.mixer import Mixer
+
+_MARGIN_BYTES = 256 * MIB  # of the shuffles that share one walk down the rows' own paths
+_TASK_CELLS = 2**18
+_TIE_BITS = 36  # far above the rounding of a sum of trees, far below any real difference
+
+Scores = tuple[float, np.ndarray]  # the baseline, and (groups, repeats)
+
+
+class TreeOutputs:
+    """Turns margins into what the method that a scorer calls would have returned."""
+
+    def __init__(self, rows: RankedRows, scoring: Scoring) -> None:
+        self.rows, self._scoring = rows, scoring
+        self._classes = None if scoring.classes is None else np.asarray(scoring.classes)
+        self._own = scoring.output(rows.sample.copy().native)
+        self._quantum = 2.0 ** (np.frexp(rows.magnitude)[1] - _TIE_BITS)
+
+    def are_the_models_own(self) -> bool:
+        n_outputs, classes = len(self.rows.offset), self._classes
+        if classes is not None and len(classes) != max(n_outputs, 2):
+            return False
+        rows, model = self.rows, self._scoring.model
+        # A few labels would not show a shifted cut-off, so its two known causes are looked for.
+        if classes is not None and self._scoring.method == "predict":
+            is_cut = n_outputs == 1 and hasattr(model, "get_probability_threshold")
+            if is_cut and model.get_probability_threshold() != 0.5:
+                return False
+            if hasattr(model, "predict_proba"):
+                ours = self._as("predict_proba", rows.sample_margins.copy())
+                if not rows.agrees(ours, model.predict_proba(rows.sample.copy().native)):
+                    return False
+        return rows.agrees(self(rows.sample_margins.copy()), self._own)
+
+    def __call__(self, margins: np.ndarray) -> np.ndarray:
+        """May overwrite ``margins``, which are (rows, outputs)."""
+        output = self._as(self._scoring.method, margins)
+        return output.astype(self._own.dtype, copy=False) if self._own.dtype.kind == "f" else output
+
+    def _as(self, method: str | None, margins: np.ndarray) -> np.ndarray:
+        classes, is_single = self._classes, margins.shape[1] == 1
+        if classes is None:
+            margins[abs(margins) < self._quantum / 1024] = 0  # some metrics reject -1e-17
+        else:  # a forest's tied votes must stay tied, for the label and for ranking metrics
+            margins = np.rint(margins / self._quantum) * self._quantum
+            if method == "predict":
+                return classes.take(margins[:, 0] > 0 if is_single else margins.argmax(axis=1))
+        if method != "decision_function":
+            margins = self.rows.linked(margins)
+        if method == "predict_proba" and is_single:
+            margins = np.hstack([1 - margins, margins])
+        return margins[:, 0] if margins.shape[1] == 1 else margins
+
+
+def scores_from_trees(
+    outputs: TreeOutputs,
+    scoring: Scoring,
+    group_of_column: np.ndarray,
+    orders: list[np.ndarray],
+    advance: Advance,
+) -> Scores:
+    rows = outputs.rows
+    used, group = np.unique(group_of_column[rows.column_of_feature], return_inverse=True)
+    scores = np.empty((group_of_column.max() + 1, len(orders)))
+    by_row = np.ascontiguousarray(rows.ranks.transpose(0, 2, 1)).reshape(-1, rows.ranks.shape[1])
+    at_once = max(1, _MARGIN_BYTES // (8 * rows.n_rows * len(rows.offset)))
+    baseline = None
+    for groups in batches(len(used), at_once):
+        count = groups.stop - groups.start
+        local = np.where(
+            (group >= groups.start) & (group < groups.stop), group - groups.start, count
+        )
+        for repeats in batches(len(orders), at_once // count):
+            own, changes = _margins(rows, by_row, local, count, orders[repeats])
+            if baseline is None:
+                scores[:] = baseline = scoring.of_output(outputs(own.copy()))
+            for repeat, at in np.ndindex(changes.shape[:2]):
+                score = scoring.of_output(outputs(own + changes[repeat, at]))
+                scores[used[groups][at], repeats.start + repeat] = score
+                advance(1)
+    assert baseline is not None
+    return baseline, scores
+
+
+def _margins(
+    rows: RankedRows, by_row: np.ndarray, group: np.ndarray, count: int, orders: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The margins as (rows, outputs), and their changes as (repeats, groups, rows, outputs)."""
+    n_tiles, n_features, n_outputs = *rows.ranks.shape[:2], len(rows.offset)
+    n_words = -(-rows.n_rows // WORD)
+    own = np.empty((n_outputs, n_words, WORD))
+    changes = np.empty((len(orders), count, *own.shape))
+
+    def fill(tiles: slice) -> None:
+        start, stop = tiles.start * TILE, min(tiles.stop * TILE, rows.n_rows)
+        ranks = rows.ranks[tiles]
+        donors = aligned_zeros((len(ranks), len(orders), n_features, TILE), np.uint32)
+        for repeat, order in enumerate(orders):
+            taken = by_row.take(np.resize(order[start:stop], len(ranks) * TILE), axis=0)
+            donors[:, repeat] = taken.reshape(-1, TILE, n_features).transpose(0, 2, 1)
+        sums, moved = rows.walker.swapped_rows(ranks, donors, stop - start, group, count)
+        words = slice(start // WORD, start // WORD + len(sums))
+        own[:, words], changes[..., words, :] = sums.swapaxes(0, 1), moved.transpose(2, 3, 1, 0, 4)
+
+    size = _TASK_CELLS // (TILE * len(orders) * (n_features + count * n_outputs))
+    size = min(size, -(-n_tiles // thread_count(rows.n_jobs)))
+    run_threads(fill, batches(n_tiles, size), rows.n_jobs)
+    own = own.reshape(n_outputs, -1)[:, : rows.n_rows].T + rows.offset
+    return own, changes.reshape(*changes.shape[:3], -1)[..., : rows.n_rows].swapaxes(2, 3)
+
+
+def scores_from_calls(
+    mixer: Mixer,
+    table: Table,
+    scoring: Scoring,
+    group_of_column: np.ndarray,
+    orders: list[np.ndarray],
+    advance: Advance,
+) -> Scores:
+    """Only the shuffled columns are rewritten between calls, so the model's time is the cost."""
+    shuffler: _Matrix | _Frame | _Sparse
+    if isinstance(table, SparseTable):
+        shuffler = _Sparse(table)
+    elif isinstance(table, FrameTable) and not (mixer.device.is_gpu or table.device.is_gpu):
+        shuffler = _Frame(mixer, table)
+    else:
+        shuffler = _Matrix(mixer, table)
+    scores = np.empty((group_of_column.max() + 1, len(orders)))
+    with mixer.device.active():
+        baseline = shuffler.baseline(scoring)
+        for group in range(len(scores)):
+            columns = np.flatnonzero(group_of_column == group)
+            for repeat, rows in enumerate(shuffler.shuffles(columns, orders)):
+                scores[group, repeat] = scoring.of_rows(rows)
+                advance(1)
+    return baseline, scores
+
+
+def _differ(first: Any, second: Any) -> bool:
+    return bool(((first != second) & ((first == first) | (second == second))).any())
+
+
+class _Matrix:
+    def __init__(self, mixer: Mixer, table: Table) -> None:
+        self._mixer, self._matrix = mixer, mixer.encode(table)
+        self._is_overwritten = True
+
+    def baseline(self, scoring: Scoring) -> float:
+        """Also finds whether the model writes to its input, as a scaler with copy=False does."""
+        lent = self._matrix.copy()
+        score = scoring.of_rows(self._mixer.model_rows(lent))
+        self._is_overwritten = _differ(lent, self._matrix)
+        return score
+
+    def shuffles(self, columns: np.ndarray, orders: list[np.ndarray]) -> Iterator[Any]:
+        matrix = self._matrix
+        own = matrix[:, columns]
+        for order in orders:
+            matrix[:, columns] = own[order]
+            yield self._mixer.model_rows(matrix.copy() if self._is_overwritten else matrix)
+        matrix[:, columns] = own
+
+
+class _Frame:
+    def __init__(self, mixer: Mixer, table: FrameTable) -> None:
+        self._mixer, self._table = mixer, table
+        self._lent: Any = table.copy()
+        self._is_overwritten = True
+
+    def baseline(self, scoring: Scoring) -> float:
+        lent = self._table.copy()
+        score = scoring.of_rows(lent.native)
+        try:
+            before, after = (
+                self._mixer.encode(self._table),
+                self._mixer.encode(as_table(lent.native)),
+            )
+            self._is_overwritten = before.shape != after.shape or _differ(before, after)
+        except (ValueError, IndexError):  # it changed the columns themselves
+            self._is_overwritten = True
+        return score
+
+    def shuffles(self, columns: np.ndarray, orders: list[np.ndarray]) -> Iterator[Any]:
+        own = [self._table.frame.get_column(self._table.keys[at]) for at in columns]
+        for order in orders:
+            source: Any = self._table.copy() if self._is_overwritten else self._lent
+            if source.is_pandas_like:
+                rows = source.native.copy(deep=False)
+                for at, series in zip(columns, own, strict=True):
+                    rows.isetitem(at, series.to_native().take(order).set_axis(rows.index))
+                yield rows
+            else:
+                yield source.frame.with_columns(*(series[order] for series in own)).to_native()
+
+
+class _Sparse:
+    """Shuffling a column only renumbers its entries' rows, so stored zeros stay stored."""
+
+    def __init__(self, table: Table) -> None:
+        self._by_column = table.native.tocsc(copy=True)
+
+    def baseline(self, scoring: Scoring) -> float:
+        return scoring.of_rows(self._by_column.tocsr())
+
+    def shuffles(self, columns: np.ndarray, orders: list[np.ndarray]) -> Iterator[Any]:
+        matrix = self._by_column
+        entries = np.concatenate([np.arange(*matrix.indptr[at : at + 2]) for at in columns])
+        own, place = matrix.indices[entries], np.empty(matrix.shape[0], np.intp)
+        for order in orders:
+            place[order] = np.arange(len(order))
+            matrix.indices[entries] = place[own]
+            yield matrix.tocsr()
+        matrix.indices[entries] = own

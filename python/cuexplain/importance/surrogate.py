@@ -1,0 +1,260 @@
+"""A small tree that imitates a model."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import r2_score
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from cuexplain.core.batching import allocate_result, batches, progress
+from cuexplain.core.columns import positions_in
+from cuexplain.core.device import to_host
+from cuexplain.core.errors import InputError, check_count
+from cuexplain.core.frames import make_frame
+from cuexplain.core.schema import Field
+from cuexplain.importance.scoring import on_host
+from cuexplain.models.predictor import Predictor
+from cuexplain.perturb.mixer import Mixer
+from cuexplain.perturb.rows import is_unordered, labels_for, whole_table
+
+_CATEGORIES_TRIED = 64  # of one column, commonest first
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One leaf: its conditions in words, what it predicts, and its share of all the rows."""
+
+    conditions: tuple[str, ...]
+    prediction: Any
+    coverage: float
+
+    def __str__(self) -> str:
+        value = f"{self.prediction:.4g}" if isinstance(self.prediction, float) else self.prediction
+        premise = " AND ".join(self.conditions) or "always"
+        return f"IF {premise} THEN {value} ({self.coverage:.1%} of rows)"
+
+
+@dataclass(frozen=True, repr=False)
+class Surrogate:
+    """Rules of which every row meets exactly one, the widest first.
+
+    Attributes
+    ----------
+    fidelity
+        How well they match the model, not the truth, on rows that they were not fitted to.
+    metric
+        ``"agreement"``, the share of equal labels, or ``"R²"``.
+    baseline_fidelity
+        The fidelity of always giving one answer. With a rare class it is already high.
+    """
+
+    rules: list[Rule]
+    fidelity: float
+    metric: str
+    baseline_fidelity: float
+
+    def to_frame(self, library: str | None = None) -> Any:
+        """A row for each rule."""
+        columns = {
+            "rule": [" AND ".join(rule.conditions) for rule in self.rules],
+            "prediction": [rule.prediction for rule in self.rules],
+            "coverage": [rule.coverage for rule in self.rules],
+        }
+        return make_frame(columns, library)
+
+    def __repr__(self) -> str:
+        head = (
+            f"Surrogate({len(self.rules)} rules, held-out {self.metric} {self.fidelity:.3f}; "
+            f"a constant has {self.baseline_fidelity:.3f})"
+        )
+        return "\n  ".join([head, *map(str, self.rules)])
+
+
+@dataclass(frozen=True)
+class _Input:
+    """What the tree splits on: a column's rank among ``values``, or whether it is one category."""
+
+    column: int
+    name: str
+    field: Field
+    values: np.ndarray
+    has_missing: bool = False
+
+
+def surrogate_tree(
+    model: Any,
+    X: Any,
+    max_depth: int = 4,
+    *,
+    response: str = "auto",
+    test_size: float = 0.25,
+    random_state: int | None = 0,
+    is_gpu_model: bool | None = None,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    silent: bool = False,
+) -> Surrogate:
+    """Fit a small tree to a model's predictions, and measure how faithful it is.
+
+    Parameters
+    ----------
+    response
+        ``"auto"`` imitates ``predict``: a classifier's labels, else numbers. ``"probability"``
+        and ``"raw"`` imitate those numbers, for the positive class if there are two.
+    test_size
+        The share of rows that are held out to measure fidelity.
+
+    Returns
+    -------
+    Surrogate
+    """
+    table, depth = whole_table(X), check_count("max_depth", max_depth)
+    if not isinstance(test_size, numbers.Real) or not 0 < float(test_size) < 1:
+        raise InputError(f"test_size must be between 0 and 1, not {test_size!r}.")
+    n_held = max(2, round(float(test_size) * table.n_rows))
+    if n_held >= table.n_rows:
+        raise InputError(f"{table.n_rows} rows are too few to hold some out. Pass more.")
+    gives_labels = response == "auto" and hasattr(model, "classes_")
+    called = model.predict if gives_labels else model
+    predictor = Predictor(called, response, is_gpu_model, data_on_gpu=table.device.is_gpu)
+    predictor.column_order(table)
+    classes, mixer = predictor.classes or [], Mixer(predictor, table, device, n_jobs)
+    gives_labels = bool(classes) and predictor.method == "predict"
+    if gives_labels:
+        mixer = mixer.calling(
+            lambda rows: positions_in(on_host(predictor.unchecked(rows)).ravel(), classes)[:, None]
+        )
+    matrix = allocate_result((table.n_rows, table.n_columns), advice="Pass a sample of the rows.")
+    outputs = []
+    with progress(table.n_rows, silent) as advance:
+        for part in batches(table.n_rows, mixer.batch_rows):
+            encoded = mixer.encode(table.rows(part))
+            outputs.append(to_host(mixer.predict(encoded, advance)))
+            matrix[part] = to_host(encoded)
+    target = np.concatenate(outputs)
+    target = (
+        target[:, -1] if target.shape[1] == 1 or target.shape[1] == len(classes) == 2 else target
+    )
+
+    labels = labels_for(table, predictor.column_names)
+    inputs, design = _design(matrix, labels, mixer.schema.fields)
+    held, fitted = np.split(np.random.default_rng(random_state).permutation(len(design)), [n_held])
+    kind = DecisionTreeClassifier if gives_labels else DecisionTreeRegressor
+    # scikit-learn stops at a fixed least impurity, so numbers go in on a standard scale.
+    centre, unit = (0, 1) if gives_labels else (target.mean(axis=0), target.std(axis=0).max() or 1)
+    tree = kind(max_depth=depth, random_state=random_state or 0)
+    tree.fit(design[fitted], (target[fitted] - centre) / unit)
+    imitated, wanted = tree.predict(design[held]) * unit + centre, target[held]
+    answers = tree.tree_.value
+    if gives_labels:
+        answers = tree.classes_[answers[:, 0].argmax(axis=1)].astype(np.intp)
+        scores = np.mean(imitated == wanted), "agreement", np.mean(answers[0] == wanted)
+        predictions = [classes[answer] for answer in answers]
+    else:
+        scores = r2_score(wanted, imitated), "R²", 0.0
+        values = answers[:, :, 0] * unit + centre
+        predictions = (values[:, 0] if target.ndim == 1 else values).tolist()
+    shares = np.asarray(tree.decision_path(design).sum(axis=0)).ravel() / len(design)
+    rules = [
+        Rule(conditions, predictions[leaf], float(shares[leaf]))
+        for leaf, conditions in _leaves(tree.tree_, inputs, _is_settled(tree.tree_, answers))
+    ]
+    rules.sort(key=lambda rule: -rule.coverage)
+    return Surrogate(rules, float(scores[0]), scores[1], float(scores[2]))
+
+
+def _design(
+    matrix: np.ndarray, labels: list[str], fields: tuple[Field, ...]
+) -> tuple[list[_Input], np.ndarray]:
+    """Ranks stand in for numbers, which scikit-learn would round to float32."""
+    inputs, columns = [], []
+    for at, (name, field) in enumerate(zip(labels, fields, strict=True)):
+        values, ranks, counts = np.unique(matrix[:, at], return_inverse=True, return_counts=True)
+        if is_unordered(field):
+            for level in np.argsort(-counts, kind="stable")[:_CATEGORIES_TRIED]:
+                inputs.append(_Input(at, name, field, values[[level]]))
+                columns.append(ranks == level)
+        else:
+            is_missing = np.isnan(matrix[:, at])
+            inputs.append(_Input(at, name, field, values[values == values], bool(is_missing.any())))
+            columns.append(np.where(is_missing, np.nan, ranks).astype(np.float32))
+    return inputs, np.array(columns, np.float32).T
+
+
+def _is_settled(tree: Any, answers: np.ndarray) -> np.ndarray:
+    """The nodes below which every leaf gives one answer, so that further conditions are idle."""
+    left, right, answers = (
+        tree.children_left,
+        tree.children_right,
+        answers.reshape(len(answers), -1),
+    )
+    is_alike = (abs(answers[left] - answers) + abs(answers[right] - answers)).max(axis=1) < 1e-9
+    is_settled = left < 0
+    for _ in range(tree.max_depth):
+        is_settled |= is_alike & is_settled[left] & is_settled[right]
+    return is_settled
+
+
+def _leaves(
+    tree: Any, inputs: list[_Input], is_settled: np.ndarray
+) -> list[tuple[int, tuple[str, ...]]]:
+    """Each leaf with its conditions. A path holds, by input, the ranks in (low, high] and
+    whether missing values get through."""
+    leaves = []
+    pending: list[tuple[int, dict[int, tuple[float, float, bool]]]] = [(0, {})]
+    while pending:
+        node, path = pending.pop()
+        if is_settled[node]:
+            known = {inputs[at].column for at in path if _is_chosen(inputs[at], path[at][0])}
+            conditions = (
+                _in_words(inputs[at], *bounds)
+                for at, bounds in path.items()
+                if inputs[at].column not in known or _is_chosen(inputs[at], bounds[0])
+            )
+            leaves.append((node, tuple(conditions)))
+            continue
+        at, cut, missing_left = (
+            tree.feature[node],
+            tree.threshold[node],
+            tree.missing_go_to_left[node],
+        )
+        low, high, missing = path.get(at, (-np.inf, np.inf, inputs[at].has_missing))
+        left = low, min(high, cut), bool(missing and missing_left)
+        right = max(low, cut), high, bool(missing and not missing_left)
+        pending.append((tree.children_right[node], {**path, at: right}))
+        pending.append((tree.children_left[node], {**path, at: left}))
+    return leaves
+
+
+def _is_chosen(source: _Input, low: float) -> bool:
+    return is_unordered(source.field) and low > 0
+
+
+def _in_words(source: _Input, low: float, high: float, missing: bool) -> str:
+    name = source.name
+    if is_unordered(source.field):
+        value = source.field.value(source.values[0])
+        return f"{name} is {'' if low > 0 else 'not '}{'missing' if value is None else repr(value)}"
+    if low >= high:
+        return f"{name} is missing"
+    if np.isinf(low) and np.isinf(high):
+        return f"{name} is not missing"
+    if np.isinf(high):
+        text = f"{name} > {_cut(source, low)}"
+    else:
+        text = f"{'' if np.isinf(low) else f'{_cut(source, low)} < '}{name} <= {_cut(source, high)}"
+    return f"({text} or missing)" if missing else text
+
+
+def _cut(source: _Input, rank: float) -> str:
+    """The shortest number that divides the rows just as the tree does."""
+    below, above = source.values[int(rank) : int(rank) + 2].tolist()
+    if source.field.kind == "float":
+        for digits in range(1, 17):
+            if below <= (short := float(f"{below / 2 + above / 2:.{digits}g}")) < above:
+                return repr(short)
+    return str(source.field.value(below))

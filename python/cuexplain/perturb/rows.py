@@ -1,0 +1,28 @@
+"""What the methods that describe a model on a whole table need to know about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from cuexplain.core.errors import InputError
+from cuexplain.core.schema import Field
+from cuexplain.core.table import Table, as_table
+
+
+def whole_table(X: Any, what: str = "X") -> Table:
+    table = as_table(X, what)
+    if not table.n_rows or not table.n_columns:
+        raise InputError(f"{what} is empty. Pass at least one row and one column.")
+    return table
+
+
+def is_unordered(field: Field) -> bool:
+    """Times and integers too long for a float are also held as levels, but in rising order."""
+    return field.is_categorical and field.kind not in ("integer", "datetime")
+
+
+def labels_for(table: Table, model_names: Sequence[str] | None) -> list[str]:
+    """The table's column names; a bare array borrows those that the model was trained with."""
+    borrows = table.names is None and model_names and len(model_names) == table.n_columns
+    return list(model_names) if borrows and model_names else table.labels
