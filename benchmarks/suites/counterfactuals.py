@@ -53,7 +53,7 @@ def quality(model: Any, X: pd.DataFrame, asked: pd.DataFrame, answers: list[Any]
 def cases(quick: bool) -> Iterator[tuple[str, Any, pd.DataFrame, np.ndarray]]:
     tables = {"credit": make_credit(500 if quick else 5000)}
     if not quick:
-        values, score = data.synthetic(5000, 20)
+        values, score = data.synthetic(3000, 20)
         frame = pd.DataFrame(values.astype(np.float64)).add_prefix("x")
         tables["20 columns"] = frame, (score > 0).astype(np.int64)
     for name, (X, y) in tables.items():
@@ -73,7 +73,7 @@ def run(quick: bool = False) -> Iterator[Result]:
     if not importlib.util.find_spec("dice_ml"):
         return
     for name, model, X, y in cases(quick):
-        for k, n_rows in [(1, 2)] if quick else [(1, 10), (4, 3)]:
+        for k, n_rows in [(1, 2)] if quick else [(1, 5), (4, 2)]:
             asked = X[model.predict(X) == 1][:n_rows]
             ours(model, X, asked[:1], k)
             our_time, results = timed(partial(ours, model, X, asked, k), budget=0.5)
