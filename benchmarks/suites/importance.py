@@ -38,7 +38,7 @@ def run(quick: bool = False) -> Iterator[Result]:
     others = {
         "ridge on an array": (Ridge().fit(X, y), X),
         "ridge on a frame": (Ridge().fit(frame, y), frame),
-        "MLP": (MLPRegressor((64,), random_state=0).partial_fit(X, y), X),
+        "MLP": (MLPRegressor(hidden_layer_sizes=(64,), random_state=0).partial_fit(X, y), X),
     }
     for name, (model, rows) in others.items():
         yield _compare(f"{name}, {len(X):,} rows", model, rows, y, "r2", target=1)
