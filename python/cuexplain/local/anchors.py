@@ -1,0 +1,239 @@
+"""Anchors: short IF-THEN rules under which a prediction holds."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from cuexplain.core.batching import Advance, batches, progress, run_threads
+from cuexplain.core.device import to_host
+from cuexplain.core.errors import TooLargeError, check_count
+from cuexplain.core.table import as_table
+from cuexplain.local.candidates import Candidates, Pool, Rule
+from cuexplain.local.decisions import Decision, Outcome
+from cuexplain.local.rules import Anchor, Anchors, Condition, within
+from cuexplain.local.sampling import SamplingExplainer, check_number
+from cuexplain.perturb.mixer import Mixer
+
+_ROUNDS = 10
+# A test takes enough samples to expect this many misses from a rule right at the target. A rule
+# with _AIM times as many misses then passes at least four times in five.
+_EXPECTED_MISSES, _AIM = 150, 0.78
+_MOST_CELLS = 2**26  # one test's samples are held at once: 512 MiB
+_ROWS_PER_STEP = 512  # rows that are searched together, and share the tests of equal rules
+
+
+@dataclass
+class _Search:
+    """One explained row, its rule so far, and that rule's latest test."""
+
+    row: np.ndarray
+    outcome: Outcome
+    levels: np.ndarray
+    rule: Rule = ()
+    precision: float = 0.0
+    bound: float = 0.0
+
+
+class AnchorExplainer(SamplingExplainer):
+    """Finds for each row a short, wide rule under which the model keeps its prediction.
+
+    A rule's precision is measured on background rows in which every value that breaks the rule is
+    redrawn from that column's values that meet it.
+
+    Parameters
+    ----------
+    model
+        A fitted estimator, or a function of rows that returns labels, a score for each class, or
+        one number.
+    data
+        Background rows, such as the training set.
+    precision
+        The share of samples under the rule that must keep the prediction.
+    confidence
+        For each row, the chance of confirming a rule whose true precision is too low is at most
+        ``1 - confidence``, counting every rule that was tried.
+    max_conditions
+        The most comparisons in a rule; a range counts as two. By default there is no limit.
+    threshold, tolerance
+        For a model that returns a quantity, or for a binary classifier's probability: the
+        prediction is kept if it stays on the same side of ``threshold``, or within ``tolerance``.
+    response, is_gpu_model, device, n_jobs, random_state, silent
+        As for ``KernelExplainer``. The model may run on a GPU; the search runs on the CPU.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any,
+        *,
+        precision: float = 0.95,
+        confidence: float = 0.95,
+        max_conditions: int | None = None,
+        threshold: float | None = None,
+        tolerance: float | None = None,
+        response: str = "auto",
+        is_gpu_model: bool | None = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: int | None = 0,
+        silent: bool = False,
+    ) -> None:
+        self.precision = check_number("precision", precision, 0, 1)
+        self.confidence = check_number("confidence", confidence, 0, 1)
+        super().__init__(model, data, response, is_gpu_model, device, n_jobs, random_state, silent)
+        mixer, weights = self._mixer, self.background.weights
+        self._n_samples = max(1000, round(_EXPECTED_MISSES / (1 - self.precision)))
+        if self._n_samples * mixer.width > _MOST_CELLS:
+            raise TooLargeError(
+                f"Confirming precision={precision} takes {self._n_samples:,} samples for each "
+                f"rule, too many for {mixer.width:,} columns. Ask for a lower precision."
+            )
+        if max_conditions is not None:
+            check_count("max_conditions", max_conditions)
+        self.max_conditions = max_conditions
+        self._decision = Decision(model, mixer.predictor, threshold, tolerance)
+        self._host = to_host(self._encoded)
+        self._responses = self._decision.responses(mixer, self._host)
+        self._decision.settle(self._responses)
+        self._candidates = Candidates(self._host, weights, mixer.schema.fields)
+        cells = self._candidates.first_samples(np.random.default_rng([self._seed, 0]))
+        is_background = np.array_equal(cells.T, self._host, equal_nan=True)
+        responses = self._responses if is_background else self._decision.responses(mixer, cells.T)
+        self._pool = self._candidates.pool(cells, responses)
+
+    @functools.cached_property
+    def _expected(self) -> np.ndarray:
+        """For a model that gives only text labels, the share of each, in sorted order."""
+        weights, labels = self.background.weights, self._decision.labels
+        if labels and self._mixer.predictor.method not in ("predict_proba", "decision_function"):
+            shares = np.bincount(self._responses.astype(np.intp), weights)
+            return shares[np.argsort(labels[: len(shares)])]
+        return weights @ to_host(self._mixer.predict(self._encoded))
+
+    def __call__(self, X: Any, *, silent: bool = False) -> Anchors:
+        """A list with an :class:`Anchor` for each row of ``X``, also if ``X`` is a bare row."""
+        table = as_table(X)
+        mixer, encoded, _ = self._encode(table)
+        rows, anchors = to_host(encoded), Anchors()
+        anchors.row_index = None if table.is_row else table.index
+        columns = self._columns or table.names
+        with progress(len(rows), silent or self.silent) as advance:
+            for part in batches(len(rows), _ROWS_PER_STEP):
+                responses = self._decision.responses(mixer, rows[part]).tolist()
+                empty = np.zeros(2 * mixer.width, np.int64)
+                searches = [
+                    _Search(row.astype(np.float64), self._decision.outcome(response), empty)
+                    for row, response in zip(rows[part], responses, strict=True)
+                ]
+                self._search(mixer, searches, advance)
+                anchors.extend(self._anchors(mixer, searches, columns))
+        return anchors
+
+    def _search(self, mixer: Mixer, searches: list[_Search], advance: Advance) -> None:
+        """Propose a rule and test it on fresh samples; if it fails, tighten it on those samples."""
+        run_threads(functools.partial(self._propose, self._pool), searches, mixer.n_jobs)
+        for attempt in range(1, _ROUNDS + 1):
+            # These risks add up to less than 1 - confidence, however many rules a row tries.
+            risk = (1 - self.confidence) / (attempt * (attempt + 1))
+            sharing = collections.defaultdict(list)
+            for search in searches:
+                sharing[search.rule].append(search)
+            searches = []
+            for rule, cells, responses in self._sample(mixer, list(sharing), attempt):
+                for search in sharing[rule]:
+                    kept = int(np.count_nonzero(within(responses, *search.outcome[:2])))
+                    search.precision = kept / len(responses)
+                    search.bound = lower_bound(kept, len(responses), risk)
+                failed = [search for search in sharing[rule] if search.bound < self.precision]
+                failed = failed if attempt < _ROUNDS else []
+                advance(len(sharing[rule]) - len(failed))
+                if failed:
+                    pool = self._candidates.pool(cells, responses)
+                    run_threads(functools.partial(self._propose, pool), failed, mixer.n_jobs)
+                    searches += failed
+            if not searches:
+                return
+
+    def _propose(self, pool: Pool, search: _Search) -> None:
+        search.levels = self._candidates.propose(
+            search.row,
+            pool,
+            within(pool.responses, *search.outcome[:2]),
+            search.levels,
+            _AIM * (1 - self.precision),
+            self.max_conditions or len(search.levels),
+        )
+        search.rule = self._candidates.rule(search.row, search.levels)
+
+    def _sample(
+        self, mixer: Mixer, rules: list[Rule], attempt: int
+    ) -> Iterator[tuple[Rule, np.ndarray, np.ndarray]]:
+        """Each rule with its samples and their responses. Many rules share one model call."""
+        rng, count = np.random.default_rng([self._seed, attempt]), self._n_samples
+        base, positions = self._candidates.base_samples(rng, count)
+        points = rng.random(base.shape)
+        for part in batches(len(rules), mixer.batch_rows // count):
+            cells = np.repeat(base[:, None], part.stop - part.start, axis=1)
+            forced = zip(cells.swapaxes(0, 1), rules[part], strict=True)
+            changed = np.flatnonzero([self._candidates.force(*pair, points) for pair in forced])
+            # A sample that already met its rule is a background row, whose response is known.
+            responses = np.tile(self._responses[positions], cells.shape[1])
+            if len(changed):
+                unknown = cells.reshape(len(base), -1).take(changed, axis=1)
+                responses[changed] = self._decision.responses(mixer, unknown.T)
+            yield from zip(
+                rules[part], cells.swapaxes(0, 1), responses.reshape(-1, count), strict=True
+            )
+
+    def _anchors(
+        self, mixer: Mixer, searches: list[_Search], columns: tuple[str, ...] | None
+    ) -> Iterator[Anchor]:
+        names, weights = columns or self.background.table.labels, self.background.weights
+
+        @functools.cache
+        def describe(rule: Rule, low: float, high: float) -> tuple[Any, float, float]:
+            conditions, covered = [], np.ones(len(weights), bool)
+            for column, *limits, _ in rule:
+                first, last = (math.nan if limit is None else limit for limit in limits)
+                field = mixer.schema.fields[column]
+                conditions.append(Condition(names[column], column, first, last, field))
+                covered &= within(self._host[:, column], first, last)
+            shares = weights[covered]
+            kept = shares[within(self._responses[covered], low, high)].sum()
+            coverage = float(shares.sum() / weights.sum())
+            return tuple(conditions), coverage, float(kept / shares.sum()) if coverage else math.nan
+
+        for search in searches:
+            conditions, coverage, agreement = describe(search.rule, *search.outcome[:2])
+            yield Anchor(
+                conditions,
+                search.outcome.prediction,
+                search.outcome.text,
+                search.precision,
+                search.bound,
+                self.precision,
+                self._n_samples,
+                coverage,
+                agreement,
+                columns,
+                mixer.width,
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"AnchorExplainer({self.background!r}, precision={self.precision}, "
+            f"confidence={self.confidence})"
+        )
+
+
+def lower_bound(kept: int, count: int, risk: float) -> float:
+    """Clopper and Pearson's exact bound, which exceeds the true share with at most this risk."""
+    return float(betaincinv(kept, count - kept + 1, risk)) if kept else 0.0

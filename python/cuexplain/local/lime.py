@@ -1,0 +1,165 @@
+"""LIME: a linear surrogate of the model around each row."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.batching import allocate_result, batches, progress
+from cuexplain.core.device import Array
+from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count
+from cuexplain.core.explanation import Explanation
+from cuexplain.core.players import Players
+from cuexplain.core.table import Table, as_table, default_names
+from cuexplain.local import surrogates
+from cuexplain.local.neighbourhood import Neighbourhood
+from cuexplain.local.sampling import SamplingExplainer, check_number
+from cuexplain.perturb.mixer import Mixer, check_outputs
+
+_BINS = {None: None, "quartile": 4, "decile": 10}
+_SAMPLES_PER_TERM = 4  # with fewer the surrogate fits noise, and its R² means nothing
+_MOST_CELLS = 2**26  # one row's samples are held at once: 512 MiB an array
+
+
+class LimeExplainer(SamplingExplainer):
+    """Fits a linear surrogate to the model's outputs on samples around each row.
+
+    Parameters
+    ----------
+    model
+        A fitted estimator, or a function of rows that returns numbers.
+    data
+        Background rows, which give each feature's spread, range and categories.
+    nsamples
+        Model rows for each explained row.
+    kernel_width
+        The size of the neighbourhood in standard deviations, where another category or bin counts
+        as 1. By default ``0.75 * sqrt(features)``.
+    num_features
+        The most terms for each row and output, chosen by forward selection. The rest are 0.
+    discretize
+        None fits slopes to numeric features, and a value is the slope times the row's distance
+        from the background's mean. ``"quartile"`` or ``"decile"`` fits bins, and a value is the
+        effect of being in the row's bin instead of in another.
+    response, is_gpu_model, device, n_jobs, random_state, silent
+        As for ``KernelExplainer``.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any,
+        *,
+        nsamples: int = 5000,
+        kernel_width: float | None = None,
+        num_features: int | None = None,
+        discretize: str | None = None,
+        response: str = "auto",
+        is_gpu_model: bool | None = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: int | None = 0,
+        silent: bool = False,
+    ) -> None:
+        check_choice("discretize", discretize, _BINS)
+        super().__init__(model, data, response, is_gpu_model, device, n_jobs, random_state, silent)
+        width = self._mixer.width
+        self.nsamples = check_count("nsamples", nsamples, _SAMPLES_PER_TERM * (width + 1))
+        if self.nsamples * width > _MOST_CELLS:
+            raise TooLargeError(
+                f"nsamples={nsamples:,} is too many for {width:,} columns. "
+                f"Pass at most {_MOST_CELLS // width:,}."
+            )
+        if kernel_width is None:
+            kernel_width = 0.75 * math.sqrt(width)
+        self.kernel_width = check_number("kernel_width", kernel_width, 0)
+        if num_features is not None:
+            check_count("num_features", num_features)
+        self.num_features, self.discretize = num_features, discretize
+        with self._mixer.device.active():
+            self._neighbourhood = Neighbourhood(
+                self._encoded,
+                self.background.weights,
+                self._mixer.schema.fields,
+                _BINS[discretize],
+                self.kernel_width,
+                self.nsamples,
+                self._seed,
+            )
+
+    def __call__(self, X: Any, *, silent: bool = False) -> Explanation:
+        """Attributions, with the surrogate's weighted R² for each row and output as ``scores``.
+
+        ``base_values`` plus a row's values is the surrogate's prediction, not the model's.
+        """
+        return self._explain(as_table(X), silent, as_slopes=False)
+
+    def slopes(self, X: Any, *, silent: bool = False) -> Explanation:
+        """The surrogate's coefficients: the change in output for one unit of each feature.
+
+        For a category, a flag, a missing value or a bin, it is the change from the other values
+        to the row's own. ``base_values`` is the surrogate's prediction at the row.
+        """
+        return self._explain(as_table(X), silent, as_slopes=True)
+
+    @property
+    def bin_edges(self) -> dict[str, np.ndarray]:
+        """The edges between each binned feature's bins. A value on an edge is in the lower bin."""
+        if self.discretize is None:
+            raise InputError("There are no bins. Pass discretize='quartile' or 'decile'.")
+        names = self._columns or default_names(self._mixer.width)
+        binned = np.flatnonzero(self._neighbourhood.is_ordered).tolist()
+        with self._mixer.device.active():
+            return {names[column]: self._neighbourhood.bin_edges(column) for column in binned}
+
+    def _explain(self, table: Table, silent: bool, as_slopes: bool) -> Explanation:
+        mixer, rows, order = self._encode(table)
+        with mixer.device.active():
+            values, bases, scores = self._fit(mixer, rows, silent or self.silent, as_slopes)
+            if order is not None:
+                values = values[:, mixer.device.put(np.argsort(order))]
+        form = "slopes" if as_slopes and self.discretize is None else self.discretize
+        return Explanation.of(
+            table,
+            Players.of(table.names or self._columns or table.labels),
+            values,
+            bases,
+            scores=scores,
+            output_names=mixer.predictor.output_names(values.shape[2]),
+            method=f"LIME ({form})" if form else "LIME",
+            scale=mixer.predictor.scale,
+            background_size=len(self.background),
+        )
+
+    def _fit(self, mixer: Mixer, rows: Array, silent: bool, as_slopes: bool) -> list[Array]:
+        def allocate(n_outputs: int) -> list[Array]:
+            shapes = rows.shape, rows.shape[:1], rows.shape[:1]
+            return [allocate_result((*s, n_outputs), device=mixer.device) for s in shapes]
+
+        results = [] if len(rows) else allocate(len(self._expected))
+        with progress(len(rows), silent) as advance:
+            for part in batches(len(rows), mixer.batch_rows // self.nsamples):
+                samples, terms, reach = self._neighbourhood.draw(rows[part].astype(np.float64))
+                samples = samples.reshape(mixer.width, -1).astype(self._encoded.dtype, copy=False)
+                outputs = mixer.predict(samples.T).reshape(len(reach), self.nsamples, -1)
+                results = results or allocate(outputs.shape[2])
+                check_outputs(outputs, results[0])
+                values, bases, scores = surrogates.fit(
+                    terms.transpose(1, 0, 2), outputs, self.num_features
+                )
+                if not as_slopes:
+                    values *= reach[:, :, None]
+                    bases -= values.sum(axis=1)
+                for result, found in zip(results, (values, bases, scores), strict=True):
+                    result[part] = found
+                advance(len(reach))
+        return results
+
+    def __repr__(self) -> str:
+        return (
+            f"LimeExplainer({self.background!r}, nsamples={self.nsamples}, "
+            f"kernel_width={self.kernel_width:.3g}, num_features={self.num_features}, "
+            f"discretize={self.discretize!r})"
+        )

@@ -1,0 +1,144 @@
+"""IF-THEN rules: their conditions, and the result that the anchor explainer returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import Array, array_module
+from cuexplain.core.frames import make_frame
+from cuexplain.core.schema import Field, Schema
+from cuexplain.core.table import Table, as_table, match_columns
+
+
+def within(values: Array, low: float, high: float) -> Array:
+    """Which values lie from ``low`` to ``high``; limits of NaN ask for the missing ones."""
+    values = values.astype(np.float64, copy=False)  # or the limits would be rounded to float32
+    return values != values if low != low else (values >= low) & (values <= high)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One feature lies from ``low`` to ``high``, both included.
+
+    A category is the range of its one code, and limits of NaN mean that the value is missing.
+    """
+
+    feature: str
+    position: int
+    low: float
+    high: float
+    field: Field = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        if self.low != self.low:
+            return f"{self.feature} is missing"
+        if self.low == self.high:
+            return f"{self.feature} = {self._shown(self.low)}"
+        if self.low == -np.inf:
+            return f"{self.feature} <= {self._shown(self.high)}"
+        if self.high == np.inf:
+            return f"{self.feature} >= {self._shown(self.low)}"
+        return f"{self._shown(self.low)} <= {self.feature} <= {self._shown(self.high)}"
+
+    def _shown(self, number: float) -> str:
+        value = self.field.value(number)
+        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+    def holds(self, table: Table, position: int) -> Array:
+        """Whether each row of ``table`` meets this, where ``position`` is the feature's there."""
+        column = table.select([position])
+        schema = Schema(column, (self.field,)).widened(column)
+        return within(schema.encode(column)[:, 0], self.low, self.high)
+
+
+@dataclass(frozen=True, repr=False)
+class Anchor:
+    """A rule that a row meets, under which the model's prediction seldom changes.
+
+    Attributes
+    ----------
+    conditions
+        All of them must hold. With none, the rule covers every row.
+    prediction, outcome
+        The model's class or number for the row, and what the rule promises, in words.
+    precision, precision_lower_bound, n_samples
+        The share of fresh samples under the rule that kept the prediction, its lower confidence
+        bound, and how many there were. They played no part in finding the rule.
+    confirmed
+        Whether that bound reaches ``target_precision``. If not, do not rely on the rule.
+    coverage, background_precision
+        The share of the background that meets the rule, and the share of those real rows that
+        get the same prediction (NaN if there are none).
+    """
+
+    conditions: tuple[Condition, ...]
+    prediction: Any
+    outcome: str
+    precision: float
+    precision_lower_bound: float
+    target_precision: float
+    n_samples: int
+    coverage: float
+    background_precision: float
+    columns: tuple[str, ...] | None
+    n_columns: int
+
+    @property
+    def confirmed(self) -> bool:
+        return self.precision_lower_bound >= self.target_precision
+
+    @property
+    def features(self) -> list[str]:
+        return [condition.feature for condition in self.conditions]
+
+    @property
+    def rule(self) -> str:
+        """The conditions in words."""
+        return " AND ".join(map(str, self.conditions)) or "anything"
+
+    def covers(self, table: Any) -> Array:
+        """A boolean for each row of ``table``: whether it meets every condition."""
+        table = as_table(table, "table")
+        order = match_columns(table, self.columns, self.n_columns, "the background", "table")
+        with table.device.active():
+            covered = table.device.xp.ones(table.n_rows, bool)
+            for condition in self.conditions:
+                position = condition.position if order is None else int(order[condition.position])
+                covered &= array_module(covered).asarray(condition.holds(table, position))
+        return covered
+
+    def to_frame(self, library: str | None = None) -> Any:
+        """A frame of one row, with the rule and its figures."""
+        return Anchors([self]).to_frame(library)
+
+    def __str__(self) -> str:
+        figures = f"precision {self.precision:.1%}, coverage {100 * self.coverage:.3g}%"
+        if not self.confirmed:
+            figures += f"; NOT CONFIRMED at the asked precision of {100 * self.target_precision:g}%"
+        return f"IF {self.rule} THEN {self.outcome} ({figures})"
+
+    def __repr__(self) -> str:
+        return f"Anchor({self})"
+
+
+class Anchors(list[Anchor]):
+    """A list of one :class:`Anchor` for each explained row."""
+
+    row_index: Any = None
+
+    def to_frame(self, library: str | None = None) -> Any:
+        """A frame with each explained row's rule and figures."""
+        names = (
+            *("rule", "prediction", "outcome", "precision", "precision_lower_bound"),
+            *("confirmed", "coverage", "background_precision"),
+        )
+        columns = {name: [getattr(anchor, name) for anchor in self] for name in names}
+        return make_frame(columns, library, self.row_index)
+
+    def __repr__(self) -> str:
+        lines = [repr(anchor) for anchor in self[:20]]
+        lines += [f"and {len(self) - 20:,} more"] * (len(self) > 20)
+        return "[" + ",\n ".join(lines) + "]"

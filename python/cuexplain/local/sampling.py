@@ -1,0 +1,149 @@
+"""What LIME and anchors share: their arguments, their columns, and draws from the background."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.device import Array, array_module, to_host
+from cuexplain.core.errors import InputError, TooLargeError, check_count
+from cuexplain.core.explanation import public_expected_value
+from cuexplain.core.table import SparseTable, Table, match_columns
+from cuexplain.models import libraries
+from cuexplain.models.predictor import Predictor
+from cuexplain.perturb.background import as_background
+from cuexplain.perturb.mixer import Mixer
+
+MOST_COLUMNS = 2000  # samples are dense, and LIME solves a system of this size for each row
+
+
+class SamplingExplainer:
+    """An explainer that calls the model on samples drawn with the help of a background.
+
+    Attributes
+    ----------
+    model, background
+        The object that was given as the model, and the :class:`Background`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any,
+        response: str,
+        is_gpu_model: bool | None,
+        device: str,
+        n_jobs: int | None,
+        random_state: Any,
+        silent: bool,
+    ) -> None:
+        self.model, self.background, self.silent = model, as_background(data), silent
+        table = self.background.table
+        if table.n_columns > MOST_COLUMNS:
+            raise TooLargeError(
+                f"The background has {table.n_columns:,} columns, and the limit is "
+                f"{MOST_COLUMNS:,}. Use KernelExplainer for data this wide."
+            )
+        predictor = Predictor(model, response, is_gpu_model, data_on_gpu=table.device.is_gpu)
+        predictor.column_order(table, "the background")
+        self._columns = table.names or predictor.column_names
+        self._mixer = Mixer(predictor, table, device, n_jobs)
+        self._encoded = self._mixer.encode(table)
+        self._seed = _seed(random_state)
+
+    @functools.cached_property
+    def _expected(self) -> np.ndarray:
+        return self.background.weights @ to_host(self._mixer.predict(self._encoded))
+
+    @property
+    def expected_value(self) -> float | np.ndarray:
+        """The model's mean output over the background."""
+        return public_expected_value(self._expected)
+
+    def _encode(self, table: Table) -> tuple[Mixer, Array, np.ndarray | None]:
+        """A mixer for ``table``, its rows in the background's column order, and that order."""
+        own = self.background.table
+        if own.names is None:
+            order = libraries.match_model_columns(table, self._columns, own.n_columns)
+        else:
+            order = match_columns(table, own.names, own.n_columns, "the background")
+        is_xgboost = libraries.library_of(self._mixer.predictor.estimator) == "xgboost"
+        if is_xgboost and isinstance(table, SparseTable) != isinstance(own, SparseTable):
+            raise InputError(
+                "XGBoost reads what a sparse matrix leaves out as missing, not as 0. "
+                "Pass X and the background both sparse or both dense, as in training."
+            )
+        table = table if order is None else table.select(order)
+        mixer = self._mixer.widened(table)
+        return mixer, mixer.encode(table), order
+
+
+class Marginal:
+    """One column of the background in sorted order, with missing values last.
+
+    Each row takes up its share of the interval from 0 to 1, so a range of values is a stretch of
+    that interval, and a uniform point in the stretch is a draw from those values.
+    """
+
+    def __init__(self, column: Array, weights: Array | None) -> None:
+        xp = array_module(column)
+        self._is_even = weights is None
+        if weights is None:
+            self.values = xp.sort(column).astype(np.float64)
+            self._starts = xp.arange(len(column) + 1) / len(column)
+        else:
+            order = xp.argsort(column)
+            self.values = column[order].astype(np.float64)
+            self._starts = xp.concatenate([xp.zeros(1), xp.cumsum(weights[order])])
+            self._starts /= float(self._starts[-1])
+
+    def below(self, values: Array) -> Array:
+        """The share of rows that sort before each value."""
+        return self._starts[array_module(self.values).searchsorted(self.values, values, "left")]
+
+    def up_to(self, values: Array) -> Array:
+        """The share of rows that sort before each value or equal it."""
+        return self._starts[array_module(self.values).searchsorted(self.values, values, "right")]
+
+    def at(self, points: Array) -> Array:
+        """The value at each point from 0 to 1."""
+        xp = array_module(self.values)
+        if self._is_even:
+            ranks = (points * len(self.values)).astype(np.int64)
+        else:
+            ranks = xp.searchsorted(self._starts, points, "right") - 1
+        return self.values[xp.minimum(ranks, len(self.values) - 1)]
+
+    def quantiles(self, shares: np.ndarray) -> Array:
+        """The distinct quantiles of the finite values; none if there are no such values."""
+        xp = array_module(self.values)
+        start, stop = self.up_to(xp.asarray([-np.inf])), self.below(xp.asarray([np.inf]))
+        found = self.at(start + xp.asarray(shares) * (stop - start))
+        return xp.unique(found[xp.isfinite(found)])
+
+
+def weighted_rows(matrix: Array, weights: np.ndarray) -> tuple[Array, Array | None]:
+    """The rows that have any weight, and their weights unless all are equal."""
+    xp = array_module(matrix)
+    if not weights.all():
+        matrix, weights = matrix[xp.asarray(np.flatnonzero(weights))], weights[weights > 0]
+    return matrix, None if weights.min() == weights.max() else xp.asarray(weights)
+
+
+def check_number(name: str, value: Any, low: float = -np.inf, high: float = np.inf) -> float:
+    """``value`` as a float, if it lies strictly between ``low`` and ``high``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not low < value < high:  # type: ignore[operator]
+        limits = [f" above {low:g}"] * (low > -np.inf) + [f" below {high:g}"] * (high < np.inf)
+        raise InputError(f"{name} must be a finite number{' and'.join(limits)}, not {value!r}.")
+    return float(value)
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**63))
+    return check_count("random_state", random_state, 0)
