@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -44,13 +45,16 @@ def test_only_new_rows_are_explained_and_a_hit_calls_no_model(tmp_path):
         assert seen[count] == 1
 
 
-@pytest.mark.parametrize("name", ["forest", "pipeline", "linear", "neighbours", "boosted"])
+@pytest.mark.parametrize(
+    "name", ["forest", "pipeline", "linear", "neighbours", "search", "boosted"]
+)
 def test_a_refit_never_gets_an_old_answer(name, tmp_path):
     model = {
         "forest": lambda: RandomForestRegressor(2, random_state=0),
         "pipeline": lambda: make_pipeline(StandardScaler(), RandomForestRegressor(2)),
         "linear": Ridge,
         "neighbours": KNeighborsRegressor,
+        "search": lambda: GridSearchCV(KNeighborsRegressor(), {"n_neighbors": [2]}, cv=2),
         "boosted": lambda: pytest.importorskip("xgboost").XGBRegressor(n_estimators=2),
     }[name]().fit(X, Y)
     old = ExplanationPipeline(cuexplain.Explainer(model, X[:5]), cache=tmp_path / "cache")

@@ -186,7 +186,10 @@ class ExplanationPipeline:
         self, table: Table, host: Table, cells: list[Any], deadline: float | None
     ) -> tuple[list[Any], str]:
         """Each row's answer as bytes, only its first two lines for a fallback; and why, if so."""
-        served, state = self._served, self._served.state()
+        served = self._served
+        # Digesting a live model is worth its cost only to a cache.
+        needs_state = type(self._cache) is not Cache or isinstance(served, ServedTrees)
+        state = served.state() if needs_state else None
         keys = None if state is None else row_keys(state, host, cells)
         answers: list[Any] = [None] * len(cells) if keys is None else self._cache.get(keys)
         missing = [row for row, answer in enumerate(answers) if answer is None]

@@ -130,9 +130,8 @@ class ServedTrees(Served):
             self.classes = classes
         self._trees = _tree_fingerprint(self.ensemble)
         options = ("model_output", "groups", "feature_names", "dtype", "device", "background")
-        self._key = self._trees and fingerprint(
-            [cuexplain.__version__, self._trees, *(getattr(explainer, name) for name in options)]
-        )
+        parts = [cuexplain.__version__, self._trees, self.ensemble.own_values]
+        self._key = self._trees and fingerprint(parts + [getattr(explainer, o) for o in options])
         self._watch: _Watch | None = None
         self.state()
 
@@ -177,7 +176,7 @@ class ServedTrees(Served):
 
 
 def _tree_fingerprint(ensemble: Ensemble) -> bytes | None:
-    return fingerprint(dataclasses.replace(ensemble, own_margins=None))
+    return fingerprint(dataclasses.replace(ensemble, own_margins=None, own_values=None))
 
 
 class _Watch:
@@ -292,6 +291,10 @@ class ServedCalls(Served):
             coef = read_linear(explainer.model).coef_for(table)
             if not np.array_equal(coef, explainer._coef):
                 return False
+        elif libraries.is_a(explainer.model, "BaseSearchCV") and (
+            libraries.fitted_model(explainer.model) is not self._mixer.predictor.estimator
+        ):
+            return False  # refitting a search makes a new estimator
         outputs = self._outputs(table)
         if hasattr(explainer, "_mixer"):
             now, before = outputs, explainer._outputs
