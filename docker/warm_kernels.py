@@ -1,0 +1,28 @@
+"""Runs each family of CPU kernels once, which compiles it into numba's cache."""
+
+import itertools
+
+import numpy as np
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import RandomForestClassifier
+from xgboost import XGBRegressor
+
+import cuexplain
+
+X = np.random.default_rng(0).normal(size=(2000, 12))
+y = (X[:, 0] * X[:, 1] + np.sin(X).sum(axis=1) > 0).astype(int)
+models = [
+    XGBRegressor(n_estimators=5).fit(X, y),
+    LGBMClassifier(n_estimators=5, verbose=-1).fit(X, y),
+    RandomForestClassifier(3, random_state=0).fit(X, y),
+]
+# Kernels are compiled for each dtype, and few rows take other kernels than many.
+for model, rows in itertools.product(models, (X, X.astype(np.float32))):
+    for background in (None, rows[:100]):
+        explainer = cuexplain.TreeExplainer(model, background, device="cpu", silent=True)
+        for count in (1, len(rows)):
+            explainer(rows[:count])
+        explainer(np.asfortranarray(rows))
+        explainer.shap_interaction_values(rows[:200])
+    summary = cuexplain.kmeans(rows, 5)
+    cuexplain.KernelExplainer(model, summary, device="cpu", silent=True)(rows[:2])
