@@ -21,6 +21,8 @@ SAVED_AS = {
     "surplus": lambda X: X.assign(note='it\'s, "so"\nlong').to_csv(quoting=csv.QUOTE_ALL),
     "hash signs": lambda X: X.set_index(X.index.map(lambda n: "#" * (n % 9 == 1) + "x")).to_csv(),
     "padded cells": lambda X: X.to_csv(index=False, na_rep="N/A").replace(",", ", "),
+    "mixed line ends": lambda X: X.to_csv(index=False).replace("\n", "\r\n", 9),
+    "separate accents": lambda X: X.to_csv(index=False).replace("ü", "u\u0308"),
     "float codes": lambda X: X.astype({"term": float}).to_csv(index=False),
 }
 
@@ -83,10 +85,19 @@ def test_decimals_after_many_whole_numbers(command, loans, booster, monkeypatch)
     assert_allclose(command(booster[0], "rows.csv")[30_000:], booster[1], atol=1e-10)
 
 
+def test_a_late_line_of_spaces_neither_loses_nor_repeats_rows(command, booster, monkeypatch):
+    monkeypatch.setattr("cuexplain.cli.stream._MOST_BATCH_ROWS", 8192)
+    lines = [f"{number};900;1;7;12\n" for number in range(300_000)]
+    Path("rows.csv").write_text("".join(["id;" + HEADER, *lines[:-5], "  \n", *lines[-5:]]))
+    found = command(booster[0], "rows.csv", "--keep", "id")
+    assert found.id.astype(int).tolist() == list(range(300_000))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "is empty"),
+        (HEADER + '900;1;7;"12\n900;1;7;12\n', "quote must be closed"),
         ("900;1;7;12\n901;1;7;12\n", "no header"),
         ("income;region;term\n1;7;12\n", "lacks the columns 'debt_ratio'"),
         ("income;" + HEADER + "1;2;1;7;12\n", "not clear which"),

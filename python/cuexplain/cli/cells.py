@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -179,12 +180,16 @@ def _tidied(cells: pa.Array) -> pa.Array:
 
 
 def _named_categories(cells: pa.Array, levels: Sequence[Any]) -> pa.Array:
-    """A name that the model knows stays as it is, even "NA". Padding is dropped from others."""
+    """A name that the model knows stays as it is, even "NA". Others may be padded, or
+    be the same letters in other code points."""
     known = set(levels)
+    spelled = {unicodedata.normalize("NFKC", str(level)).strip(): level for level in levels}
 
     def read(cell: str) -> str | None:
         if cell in known or (cell := cell.strip()) in known:
             return cell
+        if (plain := unicodedata.normalize("NFKC", cell)) in spelled:
+            return str(spelled[plain])
         return None if cell.lower() in _MISSING else cell
 
     encoded = cells.dictionary_encode()

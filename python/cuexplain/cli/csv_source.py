@@ -12,7 +12,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -48,29 +48,43 @@ class CsvSource:
     ) -> None:
         self.path, self.empty_rows = path, 0
         self._duckdb = require("duckdb", "files")
-        self._encoding = encoding
+        self._encoding, self._cleanup, self._is_rewritten = encoding, cleanup, False
         self._file = path.absolute()
         with self._explained():
             if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig") or "\\" in path.name:
-                self._make_plain_copy(cleanup)
+                self._transcode()
             with _open_text(self._file, "utf-8-sig") as text:
                 top = text.read(_TOP_CHARACTERS)
             if not top.strip():
                 raise InputError(f"{path} is empty.")
-            if "\0" in top:
+            if "\0" in top[:2]:  # UTF-16 with no byte-order mark
                 raise UnicodeError
             self.delimiter, self._skip, self.header = self._find_header(top, wanted, width)
-        self._row_bytes = len(top) / max(1, top.count("\n"))
+        self._row_bytes = len(top) / max(1, top.count("\n"), top.count("\r"))
         self.n_rows = int(self._file.stat().st_size / self._row_bytes)  # an estimate
 
-    def _make_plain_copy(self, cleanup: contextlib.ExitStack) -> None:
-        copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "rows.csv")
+    @contextlib.contextmanager
+    def _copying(self, encoding: str) -> Iterator[tuple[TextIO, TextIO]]:
+        """Yield the file, and a temporary one in UTF-8 that is read in its place afterwards."""
+        copy = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "rows.csv")
         with (
-            _open_text(self._file, self._encoding) as text,
-            copy.open("w", encoding="utf-8") as out,
+            _open_text(self._file, encoding) as text,
+            copy.open("w", encoding="utf-8", newline="") as out,
         ):
-            shutil.copyfileobj(text, out)
+            yield text, out
         self._file = copy
+
+    def _transcode(self) -> None:
+        with self._copying(self._encoding) as (text, out):
+            shutil.copyfileobj(text, out)
+
+    def _rewrite(self) -> None:
+        """DuckDB rejects mixed line ends and lines of spaces, which Python's reader takes."""
+        with self._copying("utf-8-sig") as (text, out):
+            rows = csv.reader(text, delimiter=self.delimiter, strict=True)
+            writer = csv.writer(out, delimiter=self.delimiter)
+            writer.writerows([] if len(row) == 1 and row[0].isspace() else row for row in rows)
+        self._is_rewritten = True
 
     def _connect(self) -> Any:
         # One thread outruns the explainer, and more would only hold more of the file in memory.
@@ -78,6 +92,7 @@ class CsvSource:
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         connection = self._duckdb.connect(config=settings | offline)
         connection.execute("SET enable_progress_bar = false")
+        connection.execute("SET enable_external_file_cache = false")  # each byte is read once
         return connection
 
     def _delimiters(self) -> Iterator[str]:
@@ -87,7 +102,7 @@ class CsvSource:
                 parameters = {"path": glob.escape(str(self._file)), "lenient": lenient}
                 with contextlib.suppress(self._duckdb.InvalidInputException):
                     yield connection.execute(_SNIFF, parameters).fetchone()[0]
-        yield ","
+        yield from ",;\t"  # a broken row can defeat both, and should be named as the cause
 
     def _find_header(
         self, top: str, wanted: Sequence[str], width: int
@@ -104,7 +119,7 @@ class CsvSource:
             for delimiter in dict.fromkeys(self._delimiters())
             for skip, row in zip(
                 range(_HEADER_WITHIN),
-                csv.reader(io.StringIO(top), delimiter=delimiter),
+                csv.reader(io.StringIO(top, newline=""), delimiter=delimiter),
                 strict=False,
             )
         )
@@ -118,20 +133,37 @@ class CsvSource:
     def batches(self, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
         places = locate(columns, self.header, self.path)
         size = max(1, min(size, int(_TEXT_BYTES / self._row_bytes)))
-        types = {f"c{position}": "VARCHAR" for position in range(len(self.header))}
-        layout = {"sep": self.delimiter, "skiprows": self._skip, "columns": types, "header": False}
         self.empty_rows, is_first = 0, True
-        with self._explained(), self._connect() as connection:
-            path = glob.escape(str(self._file))
-            rows = connection.read_csv(path, auto_detect=False, **layout, **_FIXED)
-            to_reader = (
-                getattr(type(rows), "to_arrow_reader", None) or type(rows).fetch_arrow_reader
-            )
-            for batch in to_reader(rows, size):
+        with self._explained():
+            for batch in self._all_cells(size):
                 if is_first:
                     batch, is_first = self._below_header(batch), False
                 batch = self._without_empty_rows(batch)
                 yield pa.table([batch.column(p) for p in places], names=list(columns))
+
+    def _all_cells(self, size: int) -> Iterator[pa.RecordBatch]:
+        done = 0
+        try:
+            for batch in self._read(size):
+                yield batch
+                done += len(batch)
+        except (OSError, pa.ArrowException, self._duckdb.Error):
+            if self._is_rewritten:
+                raise
+            self._rewrite()
+            for batch in self._read(size):
+                if done < len(batch):
+                    yield batch.slice(done)
+                done = max(0, done - len(batch))
+
+    def _read(self, size: int) -> Iterator[pa.RecordBatch]:
+        types = {f"c{position}": "VARCHAR" for position in range(len(self.header))}
+        layout = {"sep": self.delimiter, "skiprows": self._skip, "columns": types, "header": False}
+        with self._connect() as connection:
+            path = glob.escape(str(self._file))
+            rows = connection.read_csv(path, auto_detect=False, **layout, **_FIXED)
+            to_reader = getattr(type(rows), "to_arrow_reader", None)  # older DuckDB lacks it
+            yield from (to_reader or type(rows).fetch_arrow_reader)(rows, size)
 
     def _below_header(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """The header is read with the rows, as proof that none of them was skipped."""
@@ -169,9 +201,9 @@ class CsvSource:
             cause = re.sub(r"Original Line:.*|^Invalid Input Error:", "", cause).strip().rstrip(".")
             raise InputError(
                 f"Cannot read {self.path}: {cause}. Each row needs one cell for each column of "
-                "the header, and all lines the same kind of ending."
+                "the header, and each quote must be closed."
             ) from error
 
 
 def _open_text(path: Path, encoding: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(pa.input_stream(str(path), compression="detect"), encoding)
+    return io.TextIOWrapper(pa.input_stream(str(path), compression="detect"), encoding, newline="")
