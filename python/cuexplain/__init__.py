@@ -25,6 +25,7 @@ _HOMES = {
     "IntegratedGradients": "gradients.integrated",
     "accumulated_local_effects": "effects.accumulated",
     "partial_dependence": "effects.dependence",
+    "partial_dependences": "effects.dependence",
     "coefficients": "importance.coefficients",
     "correlated_groups": "importance.correlation",
     "drop_column_importance": "importance.drop_column",

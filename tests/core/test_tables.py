@@ -89,6 +89,12 @@ def test_levels_are_matched_by_name_and_new_ones_are_added():
     assert schema.decode(np.array([[2.0], [0.0]]))["c"].tolist() == ["new", "a"]
 
 
+def test_a_long_integer_is_never_rounded_silently():
+    schema = Schema.of(as_table(np.array([[0]])))
+    with pytest.raises(CuexplainError, match=r"past 2\*\*53"):
+        schema.encode(as_table(np.array([[2**60 + 1]])))
+
+
 def test_times_in_another_unit_are_converted():
     times = pd.DataFrame({"t": pd.to_datetime(["2020-01-01"])})
     schema = Schema.of(as_table(times.astype("M8[s]")))

@@ -54,3 +54,15 @@ def test_refusals():
         Predictor("model")
     with pytest.raises(ModelError, match="explain predict_proba"):
         Predictor(LogisticRegression().fit(X, y.map({0: "no", 1: "yes"})).predict)(X)
+
+
+def test_a_pipelines_raw_response_is_its_boosters_margin():
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    booster = pytest.importorskip("xgboost").XGBClassifier(n_estimators=2)
+    model = make_pipeline(StandardScaler(), booster).fit(X, X[:, 0] > 0)
+    predictor = Predictor(model, "raw")
+    assert predictor.scale == "margin"
+    np.testing.assert_array_equal(predictor(X)[:, 0], model.predict(X, output_margin=True))

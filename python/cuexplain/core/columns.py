@@ -17,7 +17,7 @@ from cuexplain.core.errors import InputError, InputTypeError, listing
 Kind = Literal["float", "integer", "boolean", "datetime", "category", "text"]
 _NUMBER = (numbers.Real, decimal.Decimal, np.bool_)
 _KIND_OF_DTYPE: dict[str, Kind] = {"f": "float", "i": "integer", "u": "integer", "b": "boolean"}
-_EXACT_INTEGERS = 2**53
+EXACT_INTEGERS = 2**53
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,9 @@ class Column:
         values = self.values
         if self.levels is not None or values.dtype.kind not in "iu" or values.itemsize < 8:
             return True
-        return not len(values) or max(int(values.max()), -int(values.min())) <= _EXACT_INTEGERS
+        if self.time_dtype is not None:  # nanoseconds are large, but mostly round
+            return bool((values.astype(np.float64).astype(np.int64) == values).all())
+        return not len(values) or max(int(values.max()), -int(values.min())) <= EXACT_INTEGERS
 
 
 def as_levels(values: Any) -> np.ndarray:
@@ -123,7 +125,7 @@ def _numeric_if_possible(column: Column) -> Column:
     if not all(isinstance(level, _NUMBER) for level in column.levels):
         return column
     whole = [level for level in column.levels if isinstance(level, (numbers.Integral, np.bool_))]
-    if any(abs(int(level)) > _EXACT_INTEGERS for level in whole):
+    if any(abs(int(level)) > EXACT_INTEGERS for level in whole):
         return column
     is_whole = 0 < len(whole) == len(column.levels)
     return Column("integer" if is_whole else "float", column.numbers(None))

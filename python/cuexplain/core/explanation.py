@@ -327,6 +327,8 @@ class Explanation:
         )
         title = "; ".join(part for part in (sizes, self.method, self.scale) if part)
         arrays = f".values =\n{self.values!r}\n.base_values =\n{self.base_values!r}"
+        if self.scores is not None:
+            arrays += f"\n.scores =\n{self.scores!r}"
         return f"Explanation({title})\n{arrays}"
 
 

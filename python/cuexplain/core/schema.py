@@ -9,7 +9,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from cuexplain.core.columns import Column, Kind, as_levels, from_array, positions_in
+from cuexplain.core.columns import EXACT_INTEGERS, Column, Kind, as_levels, from_array, positions_in
 from cuexplain.core.device import Array, array_module, is_device_array, to_host
 from cuexplain.core.errors import InputError
 from cuexplain.core.table import FrameTable, SparseTable, Table
@@ -86,7 +86,9 @@ class Schema:
         xp = table.device.xp
         with table.device.active():
             if self.is_plain:
-                return xp.array(table.numbers(), order="C")
+                matrix = xp.array(table.numbers(), order="C")
+                if matrix.dtype == np.float32 or not _has_huge_cells(matrix):
+                    return matrix
             matrix = xp.empty((table.n_columns, table.n_rows))
             for position, field in enumerate(self.fields):
                 matrix[position] = _encode(table.column(position), field, table.label(position))
@@ -116,6 +118,11 @@ class Schema:
 
 def _floats(table: Table) -> bool:
     return bool(table.native.dtype.kind == "f")
+
+
+def _has_huge_cells(matrix: Array) -> bool:
+    """Whether a cell may be an integer that the float has rounded."""
+    return bool((matrix >= EXACT_INTEGERS).any() or (matrix <= -EXACT_INTEGERS).any())
 
 
 def _moved(matrix: Array, template: Table) -> Array:
@@ -148,6 +155,11 @@ def _encode(column: Column, field: Field, name: Any) -> Array:
         if (codes < 0).any() and (column.present_levels() & (codes < 0)).any():
             raise InputError(f"Column {name!r} has values that its schema does not list.")
         return column.look_up(codes)
+    if column.kind == "integer" and not column.fits_float64:
+        raise InputError(
+            f"Column {name!r} has integers past 2**53, which would be rounded since the background "
+            "has none so large. Put such a row in the background, or make the column a float."
+        )
     numbers = column.numbers(name)
     if field.time_dtype is not None and column.time_dtype not in (None, field.time_dtype):
         own, wanted = _tick(column.time_dtype), _tick(field.time_dtype)

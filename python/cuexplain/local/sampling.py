@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import Array, array_module, to_host
-from cuexplain.core.errors import InputError, TooLargeError, check_count
+from cuexplain.core.errors import InputError, TooLargeError
 from cuexplain.core.explanation import public_expected_value
-from cuexplain.core.table import SparseTable, Table, match_columns
-from cuexplain.models import libraries
+from cuexplain.core.options import seed_from
+from cuexplain.core.table import Table
 from cuexplain.models.predictor import Predictor
 from cuexplain.perturb.background import as_background
 from cuexplain.perturb.mixer import Mixer
@@ -52,7 +52,7 @@ class SamplingExplainer:
         self._columns = table.names or predictor.column_names
         self._mixer = Mixer(predictor, table, device, n_jobs)
         self._encoded = self._mixer.encode(table)
-        self._seed = _seed(random_state)
+        self._seed = seed_from(random_state)
 
     @functools.cached_property
     def _expected(self) -> np.ndarray:
@@ -65,17 +65,8 @@ class SamplingExplainer:
 
     def _encode(self, table: Table) -> tuple[Mixer, Array, np.ndarray | None]:
         """A mixer for ``table``, its rows in the background's column order, and that order."""
-        own = self.background.table
-        if own.names is None:
-            order = libraries.match_model_columns(table, self._columns, own.n_columns)
-        else:
-            order = match_columns(table, own.names, own.n_columns, "the background")
-        is_xgboost = libraries.library_of(self._mixer.predictor.estimator) == "xgboost"
-        if is_xgboost and isinstance(table, SparseTable) != isinstance(own, SparseTable):
-            raise InputError(
-                "XGBoost reads what a sparse matrix leaves out as missing, not as 0. "
-                "Pass X and the background both sparse or both dense, as in training."
-            )
+        order = self.background.match(table, self._columns)
+        self._mixer.check_sparseness(table)
         table = table if order is None else table.select(order)
         mixer = self._mixer.widened(table)
         return mixer, mixer.encode(table), order
@@ -139,11 +130,3 @@ def check_number(name: str, value: Any, low: float = -np.inf, high: float = np.i
         limits = [f" above {low:g}"] * (low > -np.inf) + [f" below {high:g}"] * (high < np.inf)
         raise InputError(f"{name} must be a finite number{' and'.join(limits)}, not {value!r}.")
     return float(value)
-
-
-def _seed(random_state: Any) -> int:
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**63))
-    return check_count("random_state", random_state, 0)

@@ -106,6 +106,10 @@ class Predictor:
 
 
 def _choose_method(model: Any, response: str) -> tuple[str, Callable[[Any], Any]]:
+    if response == "raw" and libraries.is_a(model, "Pipeline") and len(model.steps) > 1:
+        name, last = _choose_method(model[-1], response)
+        if name == "margin":  # a pipeline has no method that reaches it
+            return name, functools.partial(_after_steps, model[:-1], last)
     is_booster = libraries.library_of(model) in ("xgboost", "lightgbm", "catboost")
     if is_booster and response == "raw":
         return "margin", functools.partial(libraries.booster_output, model, raw=True)
@@ -127,6 +131,10 @@ def _choose_method(model: Any, response: str) -> tuple[str, Callable[[Any], Any]
     raise UnsupportedModelError(
         f"This {type(model).__name__} has no {preferred[0]}. Pass another response, or a function."
     )
+
+
+def _after_steps(steps: Any, function: Callable[[Any], Any], rows: Any) -> Any:
+    return function(steps.transform(rows))
 
 
 def _takes_device_arrays(estimator: Any, data_on_gpu: bool) -> bool:

@@ -79,6 +79,15 @@ class Mixer:
         """A mixer that can also encode ``table``. Matrices encoded before stay valid."""
         return self if self.schema.is_plain else self._with(schema=self.schema.widened(table))
 
+    def check_sparseness(self, table: Table) -> None:
+        """Raise if the model would read ``table`` otherwise once it is of this mixer's kind."""
+        differs = isinstance(table, SparseTable) != isinstance(self.schema.template, SparseTable)
+        if differs and libraries.library_of(self.predictor.estimator) == "xgboost":
+            raise InputError(
+                "XGBoost reads what a sparse matrix leaves out as missing, not as 0. "
+                "Pass X and the background both sparse or both dense, as in training."
+            )
+
     def calling(self, function: Callable[[Any], Array]) -> Mixer:
         """A mixer that calls ``function`` on the model's rows, in place of the predictor.
 

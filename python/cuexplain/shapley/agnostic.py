@@ -10,10 +10,10 @@ import numpy as np
 
 from cuexplain.core.batching import allocate_result, batches, progress
 from cuexplain.core.device import Array, to_host
-from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count
+from cuexplain.core.errors import InputError, TooLargeError, check_choice
+from cuexplain.core.options import seed_from
 from cuexplain.core.players import Groups
 from cuexplain.core.table import SparseTable, Table
-from cuexplain.models import libraries
 from cuexplain.models.predictor import Predictor
 from cuexplain.perturb.background import as_background
 from cuexplain.perturb.mixer import Mixer, check_outputs
@@ -58,7 +58,7 @@ class AgnosticExplainer(BackgroundExplainer):
         is_shaps = getattr(link, "__module__", "").startswith("shap.")
         self.link = getattr(link, "__name__", str(link)) if is_shaps else link
         check_choice("link", self.link, ("identity", "logit"))
-        self.silent, self._seed = silent, _seed(random_state if seed is None else seed)
+        self.silent, self._seed = silent, seed_from(random_state if seed is None else seed)
         self._mixer = Mixer(predictor, table, device, n_jobs)
         self._is_wide = isinstance(table, SparseTable) and table.n_columns > _SPARSE_WIDTH
         self._outputs = to_host(self._predict(self._mixer, table))
@@ -93,11 +93,7 @@ class AgnosticExplainer(BackgroundExplainer):
         is_sparse = isinstance(self.background.table, SparseTable)
         if isinstance(table, SparseTable) == is_sparse:
             return table
-        if libraries.library_of(self._mixer.predictor.estimator) == "xgboost":
-            raise InputError(
-                "XGBoost reads what a sparse matrix leaves out as missing, not as 0. "
-                "Pass X and the background both sparse or both dense, as in training."
-            )
+        self._mixer.check_sparseness(table)
         if not is_sparse:
             return table
         return SparseTable(type(self.background.data)(to_host(table.numbers())))
@@ -176,14 +172,6 @@ class AgnosticExplainer(BackgroundExplainer):
 
 def _rows(table: Table, part: slice) -> Table:
     return table if part.stop - part.start == table.n_rows else table.rows(part)
-
-
-def _seed(random_state: Any) -> int:
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    elif random_state is not None and not isinstance(random_state, np.random.Generator):
-        check_count("random_state", random_state, 0)
-    return int(np.random.default_rng(random_state).integers(2**63))
 
 
 def enumeration(n_players: int, budget: int) -> Plan | None:

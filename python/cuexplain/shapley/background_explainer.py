@@ -11,10 +11,10 @@ import numpy as np
 
 from cuexplain.core.batching import batches
 from cuexplain.core.device import Array, Device
-from cuexplain.core.errors import InputError
 from cuexplain.core.explanation import Explanation, public_expected_value, public_shape
+from cuexplain.core.options import float_dtype
 from cuexplain.core.players import Groups, Players, column_labels
-from cuexplain.core.table import Table, as_table, default_names, match_columns
+from cuexplain.core.table import Table, as_table, default_names
 from cuexplain.models import libraries
 from cuexplain.perturb.background import Background
 
@@ -58,12 +58,7 @@ class BackgroundExplainer(abc.ABC):
         self._groups = groups
         # Groups may name columns as the table does, though feature_names renames them for show.
         self._players = Players.of(labels, _by_position(groups, table.names))
-        try:
-            self._dtype = np.dtype(np.float64 if dtype is None else dtype)
-        except TypeError:
-            self._dtype = np.dtype(object)
-        if self._dtype not in (np.float32, np.float64):
-            raise InputError(f"dtype must be None, 'float32' or 'float64', not {dtype!r}.")
+        self._dtype = np.dtype(float_dtype(dtype) or np.float64)
 
     @property
     def expected_value(self) -> float | np.ndarray:
@@ -80,10 +75,7 @@ class BackgroundExplainer(abc.ABC):
 
     def _run(self, X: Any, **options: Any) -> tuple[Table, Players, Array, Array | None]:
         table, own = as_table(X), self.background.table
-        if own.names is None:
-            order = libraries.match_model_columns(table, self._columns, own.n_columns)
-        else:
-            order = match_columns(table, own.names, own.n_columns, "the background")
+        order = self.background.match(table, self._columns)
         values, errors = self._compute(table if order is None else table.select(order), **options)
         players, taken = self._players.seen_from(order)
         if not self._is_named and table.names is not None:

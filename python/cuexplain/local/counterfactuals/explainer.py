@@ -12,6 +12,7 @@ import numpy as np
 from cuexplain.core.batching import batches, check_n_jobs, progress, run_threads
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, TooLargeError, check_count
+from cuexplain.core.options import seed_from
 from cuexplain.core.schema import Schema
 from cuexplain.core.table import SparseTable, Table, as_table, match_columns
 from cuexplain.kernels.counterfactual_cells import nearest
@@ -94,7 +95,7 @@ class CounterfactualExplainer:
             raise InputError(f"time_limit must be None or seconds above 0, not {time_limit!r}.")
         self.model, self.background = model, as_background(data)
         self.time_limit, self.n_jobs = time_limit, check_n_jobs(n_jobs)
-        self._seed = int(np.random.default_rng(random_state).integers(2**63))
+        self._seed = seed_from(random_state)
         table, weights = self.background.table, self.background.weights
         if table.n_columns > _MOST_COLUMNS:
             raise TooLargeError(

@@ -18,6 +18,7 @@ from cuexplain.core.device import Array, choose_device
 from cuexplain.core.errors import InputError, check_choice, check_count
 from cuexplain.core.explanation import Explanation, public_expected_value, public_shape
 from cuexplain.core.memo import Memo
+from cuexplain.core.options import float_dtype
 from cuexplain.core.players import Groups
 from cuexplain.models.compiled import CompiledModel, result_device
 from cuexplain.models.containers import is_container, open_rows
@@ -88,7 +89,7 @@ class TreeExplainer:
         choose_device(device)
         self.model, self.model_output, self.groups = model, model_output, groups
         self.feature_names, self.silent = feature_names, silent
-        self.device, self.dtype, self.n_jobs = device, _float_dtype(dtype), check_n_jobs(n_jobs)
+        self.device, self.dtype, self.n_jobs = device, float_dtype(dtype), check_n_jobs(n_jobs)
         self.memory_budget = check_count("memory_budget", memory_budget, MIB)
         has_data = data is not None or masker is not None
         has_data &= feature_perturbation != "tree_path_dependent"
@@ -320,15 +321,6 @@ class TreeExplainer:
         engine, labels = self._engine(rows, None, True, False), self._labels(y, rows)
         with progress(rows.given.n_rows, silent or self.silent) as advance:
             return MeanAbs.over(rows.ordered, labels, engine, self._live_check, advance)
-
-
-def _float_dtype(dtype: Any) -> Any:
-    for allowed in (None, np.float32, np.float64):
-        if dtype is allowed or (
-            allowed and dtype is not None and dtype in (allowed.__name__, np.dtype(allowed))
-        ):
-            return allowed
-    raise InputError(f"dtype must be None, 'float32' or 'float64', not {dtype!r}.")
 
 
 def _rounds(tree_limit: int | None) -> int | None:
