@@ -11,14 +11,14 @@ struct __align__(16) Split {
   u32 right;
   unsigned short edge, earlier, position, known;
   u8 left_kind, right_kind;
-  unsigned short is_categorical;
+  unsigned short words;
   double share, cover, left_value, right_value;
 };
 
 // ranks points at the row's rank for feature 0.
 __device__ __forceinline__ bool goes_left(const Split& split, const u32* bits, const u32* ranks) {
   const u32 rank = __ldg(ranks + i64(split.feature) * TILE);
-  if (split.is_categorical) return (__ldg(bits + split.span + rank / 32) >> rank % 32 & 1) != split.low;
+  if (split.words) return (__ldg(bits + split.span + rank / 32) >> rank % 32 & 1) != split.low;
   return rank - split.low <= split.span;
 }
 

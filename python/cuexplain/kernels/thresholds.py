@@ -36,8 +36,12 @@ class Tests:
     feature: np.ndarray
     low: np.ndarray
     span: np.ndarray
-    is_categorical: np.ndarray
+    words: np.ndarray  # how many, up to 255; 0 at a numeric split
     category_bits: np.ndarray
+
+    @property
+    def is_categorical(self) -> np.ndarray:
+        return self.words > 0
 
 
 def rank_tests(nodes: Nodes, missing_range: np.ndarray) -> Tests:
@@ -63,10 +67,11 @@ def rank_tests(nodes: Nodes, missing_range: np.ndarray) -> Tests:
     low = (~nodes.missing_left).astype(np.uint32)
     span = np.zeros(len(low), np.uint32)
     span[numeric] = rank[: len(numeric)] - low[numeric]
-    bits = np.zeros(1, np.uint32)
+    bits, words = np.zeros(1, np.uint32), np.zeros(len(low), np.uint8)
     if len(nodes.listing_nodes):
         word_starts = starts_of((counts[feature[nodes.listing_nodes]] + 2 + 31) // 32)
         span[nodes.listing_nodes], low[nodes.listing_nodes] = word_starts[:-1], 0
+        words[nodes.listing_nodes] = np.minimum(np.diff(word_starts), 255)
         bits = np.zeros(word_starts[-1], np.uint32)
         bits[word_starts[:-1]] = nodes.missing_left[nodes.listing_nodes]
         first, last = rank[len(numeric) :].reshape(2, -1) + 32 * span[owner].astype(np.int64)
@@ -74,7 +79,7 @@ def rank_tests(nodes: Nodes, missing_range: np.ndarray) -> Tests:
         listed = np.repeat(first + 1 - starts_of(lengths)[:-1], lengths) + np.arange(lengths.sum())
         np.bitwise_or.at(bits, listed >> 5, (1 << (listed & 31)).astype(np.uint32))
     edges_of_used = Edges(used, starts, edges, np.ascontiguousarray(missing_range[used]))
-    return Tests(edges_of_used, feature, low, span, is_categorical, bits)
+    return Tests(edges_of_used, feature, low, span, words, bits)
 
 
 @jit(_nrt=False)

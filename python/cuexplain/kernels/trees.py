@@ -29,7 +29,7 @@ SPLIT = np.dtype(
         ("known", "u2"),  # how many distinct players the path has above this split
         ("left_kind", "u1"),
         ("right_kind", "u1"),
-        ("is_categorical", "u2"),
+        ("words", "u2"),  # of a categorical test's bits, up to 255; 0 at a numeric split
         ("share", "f8"),  # of the cover that goes left
         ("cover", "f8"),  # the product of the shares along earlier edges on the same player
         ("left_value", "f8"),
@@ -94,7 +94,7 @@ def compile_trees(
     slot_of = np.full((n_outputs, len(players)), -1, np.int32)
     fault = _flatten(
         (nodes.starts, nodes.left, nodes.right, nodes.cover, nodes.value),
-        (tests.feature, tests.low, tests.span, tests.is_categorical),
+        (tests.feature, tests.low, tests.span, tests.words),
         (source, column, output, player),
         (splits, slot_of, counts, paths, depths, means, bounds),
         np.empty((6, largest + 1), np.int64),
@@ -139,7 +139,7 @@ def _flatten(
 ) -> int:
     """Write the splits of each wanted tree. Returns a fault's number, or 0."""
     starts, left, right, cover, value = nodes
-    feature, low, span, is_categorical = tests
+    feature, low, span, words = tests
     source, column, output, player_of = wanted
     splits, slot_of, counts, paths, depths, means, bounds = results
     queue, height, size, index_of, path, path_player = (
@@ -216,11 +216,11 @@ def _flatten(
             split.slot = slot_of[output[tree], player]
 
             a, b = left[at], right[at]
-            split.feature, split.is_categorical = feature[at], is_categorical[at]
+            split.feature, split.words = feature[at], words[at]
             split.low, split.span, split.share = low[at], span[at], left_share[node]
             if height[a] < height[b]:
                 a, b, split.share = b, a, 1 - split.share
-                if is_categorical[at]:
+                if words[at]:
                     split.low = 1
                 else:  # the other ranks also form one range, which wraps around
                     split.low, split.span = low[at] + span[at] + 1, 0xFFFFFFFE - span[at]

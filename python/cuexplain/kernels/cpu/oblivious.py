@@ -45,7 +45,7 @@ def build_lookup(
     splits, n_trees = trees.splits, len(trees.output)
     tree, level = np.repeat(np.arange(n_trees), np.diff(trees.starts)), splits["edge"] // 2
     first = trees.starts[tree] + level  # the leftmost path is the longest, and comes first
-    if (splits["feature"] != splits["feature"][first]).any() or splits["is_categorical"].any():
+    if (splits["feature"] != splits["feature"][first]).any() or splits["words"].any():
         return None
     low, span = splits["low"], splits["span"]
     same = (low == low[first]) & (span == span[first])

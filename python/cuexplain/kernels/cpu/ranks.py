@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.kernels.cpu.simd import BLOCK, aligned_zeros, gather, inlined, kernel, load
+from cuexplain.kernels.cpu.simd import BLOCK, aligned_zeros, gather, inlined, kernel, load, select, splat
 from cuexplain.kernels.thresholds import TILE, Edges
 from cuexplain.kernels.trees import LEAF, Trees
 
 __all__ = ["rank_rows", "sum_trees"]
+
+_WORDS_WORTH_A_GATHER = 8  # up to 256 ranks, blending every word is faster
 
 
 def rank_rows(edges: Edges, matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -70,7 +72,7 @@ def _rank(
 
 @inlined
 def goes_left(split: Any, bits: np.ndarray, rank: Any) -> bool:
-    if split.is_categorical:
+    if split.words:
         return (bits[split.span + (rank >> 5)] >> (rank & 31)) & 1 != split.low
     return np.uint32(rank - split.low) <= split.span
 
@@ -79,9 +81,15 @@ def goes_left(split: Any, bits: np.ndarray, rank: Any) -> bool:
 def block_goes_left(split: Any, bits: np.ndarray, ranks: np.ndarray, row: int) -> int:
     """One bit for each of the ``BLOCK`` rows from ``row`` on, in a tile of ranks."""
     rank = load(ranks, split.feature * ranks.shape[1] + row, BLOCK)
-    if split.is_categorical:
-        return ((gather(bits, split.span, rank >> 5) >> (rank & 31)) & 1) == 1 - split.low
-    return rank - split.low <= split.span
+    if not split.words:
+        return rank - split.low <= split.span
+    if split.words <= _WORDS_WORTH_A_GATHER:
+        word = splat(bits, bits[split.span], BLOCK)
+        for nth in range(1, split.words):
+            word = select(rank >> 5 == nth, bits[split.span + nth], word)
+    else:
+        word = gather(bits, split.span, rank >> 5)
+    return (word >> (rank & 31)) & 1 == 1 - split.low
 
 
 def sum_trees(trees: Trees, ranks: np.ndarray, n_rows: int) -> np.ndarray:

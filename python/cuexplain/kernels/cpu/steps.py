@@ -48,15 +48,24 @@ def start(state: tuple, blocks: int, points: int) -> None:
 
 
 @inlined
-def route(split: Any, state: tuple, blocks: int) -> None:
+def route(split: Any, state: tuple, blocks: int, below: int) -> None:
+    """Fill in ``followed`` for the two edges below a split, at ``below`` and after it."""
+    ranks, bits, followed = state[:3]
+    before, to_left, to_right = followed[split.earlier], followed[below], followed[below + 1]
+    for block in range(np.uint64(blocks)):
+        left = block_goes_left(split, bits, ranks, np.int64(block) * BLOCK)
+        to_left[block], to_right[block] = before[block] & left, before[block] & ~left
+
+
+@inlined
+def enter(split: Any, state: tuple, blocks: int) -> None:
     """Fill in ``followed`` and ``reached`` for the two edges below a split."""
-    ranks, bits, followed, reached = state[:4]
-    below = (split.edge | 1) + 1
-    for block in range(blocks):
-        left = block_goes_left(split, bits, ranks, block * BLOCK)
-        before, here = followed[split.earlier, block], reached[split.edge, block]
-        followed[below, block], followed[below + 1, block] = before & left, before & ~left
-        reached[below, block], reached[below + 1, block] = here & left, here & ~left
+    followed, reached = state[2:4]
+    below, edge = np.uint64((split.edge | 1) + 1), split.edge
+    route(split, state, blocks, below)
+    for side in range(below, below + np.uint64(2)):
+        for block in range(np.uint64(blocks)):
+            reached[side, block] = reached[edge, block] & followed[side, block]
 
 
 @inlined

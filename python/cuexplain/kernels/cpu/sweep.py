@@ -57,7 +57,7 @@ def sweep(
             sweep_few(*model, passes.rules, ranks, n_rows, few, credit[part], sums[part])
             return
         real = dtype or np.float64
-        followed, reached = np.full((2, edges, width // BLOCK), 2**32 - 1, np.uint32)
+        followed, reached = np.full((2, edges + 4, width // BLOCK), 2**32 - 1, np.uint32)
         stack = aligned_zeros((edges * LANES * width,), real)
         scratch = (
             followed,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.kernels.cpu.simd import BLOCK, add_to, inlined, kernel, load, select, splat, store
-from cuexplain.kernels.cpu.steps import LANES, descend, prepare, pull_of, route, start
+from cuexplain.kernels.cpu.steps import LANES, descend, prepare, pull_of, enter, start
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF
 
@@ -84,7 +84,7 @@ def sweep_pairs(
             while True:
                 split = splits[index]
                 if is_new:
-                    route(split, state, blocks)
+                    enter(split, state, blocks)
                     if split.left_kind != LEAF:
                         descend(split, state, blocks, points, split.right_kind != LEAF)
                         _note_slopes(split, rule, slopes)

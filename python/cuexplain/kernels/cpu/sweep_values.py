@@ -6,24 +6,13 @@ the stack.
 
 from __future__ import annotations
 
-from typing import Any
 
 import numpy as np
 
-from cuexplain.kernels.cpu.ranks import block_goes_left
 from cuexplain.kernels.cpu.simd import BLOCK, add_to, inlined, kernel, load, select, splat, store
-from cuexplain.kernels.cpu.steps import descend, prepare, pull_of, route, start
+from cuexplain.kernels.cpu.steps import descend, enter, prepare, pull_of, route, start
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import BRANCH, LEAF, TWIG
-
-
-@inlined
-def _twig_pull(twig: Any, state: tuple, block: int) -> Any:
-    """A twig's pull, times the gap between its leaves."""
-    ranks, bits, followed, _, stack = state[:5]
-    left, before = block_goes_left(twig, bits, ranks, block * BLOCK), followed[twig.earlier, block]
-    gap = twig.left_value - twig.right_value
-    return pull_of(stack, before & left, before & ~left, twig.share, gap)
 
 
 @inlined
@@ -34,25 +23,29 @@ def _ascend(
 
     Callers pass the kinds as constants, so each inlined copy keeps only its own arithmetic.
     """
-    followed, reached, stack, rule, factors = state[2:]
+    followed, reached, stack, _, factors = state[2:]
     blocks, points, credit, sums, output = tile
-    split = splits[index]
+    split, spare = splits[index], len(followed) - 4
     left_twig = splits[index + 1 if left_kind == TWIG else index]
     right_twig = splits[np.int64(split.right) if right_kind == TWIG else index]
-    prepare(split, rule, factors, 0)
-    if left_kind == TWIG:
-        prepare(left_twig, rule, factors, 1)
-    if right_kind == TWIG:
-        prepare(right_twig, rule, factors, 2)
     below, size, width = (split.edge | 1) + 1, blocks * points * BLOCK, credit.shape[1]
     here, there, share = split.edge * size, below * size, split.share
     left_value, right_value = split.left_value, split.right_value  # of a twig: its mean
+    # Read once: the compiler cannot tell that the stores below leave the splits alone.
+    own_at, left_at, right_at = split.slot * width, left_twig.slot * width, right_twig.slot * width
+    left_share, left_gap = left_twig.share, left_twig.left_value - left_twig.right_value
+    right_share, right_gap = right_twig.share, right_twig.left_value - right_twig.right_value
     zero = splat(stack, 0, BLOCK)
     for block in range(blocks):
         row = block * BLOCK
         pull = pull_of(stack, followed[below, block], followed[below + 1, block], share, 1.0)
-        left_pull = _twig_pull(left_twig, state, block) if left_kind == TWIG else zero
-        right_pull = _twig_pull(right_twig, state, block) if right_kind == TWIG else zero
+        left_pull = right_pull = zero
+        if left_kind == TWIG:
+            ways = followed[spare, block], followed[spare + 1, block]
+            left_pull = pull_of(stack, ways[0], ways[1], left_share, left_gap)
+        if right_kind == TWIG:
+            ways = followed[spare + 2, block], followed[spare + 3, block]
+            right_pull = pull_of(stack, ways[0], ways[1], right_share, right_gap)
         own_total = left_total = right_total = zero
         for point in range(points):
             at = (block * points + point) * BLOCK
@@ -76,11 +69,11 @@ def _ascend(
             gap = left_mean - right_mean
             store(stack, here + at, right_mean + chance * gap)
             own_total += reach * gap * factors[0, 1, point]
-        add_to(credit, split.slot * width + row, own_total * pull)
+        add_to(credit, own_at + row, own_total * pull)
         if left_kind == TWIG:
-            add_to(credit, left_twig.slot * width + row, left_total * left_pull)
+            add_to(credit, left_at + row, left_total * left_pull)
         if right_kind == TWIG:
-            add_to(credit, right_twig.slot * width + row, right_total * right_pull)
+            add_to(credit, right_at + row, right_total * right_pull)
         if right_kind != BRANCH and output >= 0:  # a twig's mean plus its pull is the row's leaf
             leaf = select(reached[below + 1, block], right_pull + right_value, 0)
             if left_kind != BRANCH:
@@ -92,6 +85,13 @@ def _ascend(
 def _finish(splits: np.ndarray, index: int, state: tuple, tile: tuple) -> None:
     leaf, twig, branch = np.int64(LEAF), np.int64(TWIG), np.int64(BRANCH)
     left, right = splits[index].left_kind, splits[index].right_kind
+    followed, _, _, rule, factors = state[2:]
+    prepare(splits[index], rule, factors, 0)
+    for side in range(2):  # the last four edges are spare, for the twigs
+        if (right if side else left) == TWIG:
+            child = splits[np.int64(splits[index].right) if side else index + 1]
+            prepare(child, rule, factors, 1 + side)
+            route(child, state, tile[0], len(followed) - 4 + 2 * side)
     if left == BRANCH:
         if right == BRANCH:
             _ascend(splits, index, branch, branch, state, tile)
@@ -132,7 +132,7 @@ def sweep_values(
             while True:
                 split = splits[index]
                 if is_new:
-                    route(split, state, blocks)
+                    enter(split, state, blocks)
                     if split.left_kind == BRANCH:
                         descend(split, state, blocks, points, split.right_kind == BRANCH)
                         path[split.edge // 2] = index
