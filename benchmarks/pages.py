@@ -23,7 +23,7 @@ def figure(value: float) -> str:
 
 def row(result: Result) -> str:
     target = "" if result.target is None else f"{result.target:.3g}x"
-    missed = result.target is not None and result.ratio < result.target
+    missed = result.target is not None and bool(result.ratio < result.target)
     cells = [result.case, result.peer]
     cells += [f"{figure(value)} {result.unit}" for value in (result.ours, result.theirs)]
     cells += [f"{figure(result.ratio)}x", target + " **missed**" * missed, result.note]

@@ -32,7 +32,7 @@ def compare(
     want = explain(X[:8])
     ours = 1e6 * timed(functools.partial(explain, rows), 2)[0] / n_rows
     note = f"{n_rows:,} rows"
-    # shap returns zeros for interactions with a background, and takes minutes a row for a large one.
+    # With a background, shap gives zeros for interactions, and takes minutes a row for a big one.
     if background is None or (not interactions and len(background) <= 1000):
         peer = models.shap(model, background, **options)
         check_agreement(want[:2], peer(X[:2]))

@@ -7,7 +7,7 @@ row's own value if no other cell holds it, as when it is missing. A *point* is a
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Problem(NamedTuple):
 
 
 @jit(_nrt=False, inline="always")
-def follow(forest: Forest, own_ranks: np.ndarray, node: int, cell: int) -> tuple[int, int]:
+def follow(forest: Forest, own_ranks: np.ndarray, node: int, cell: int) -> tuple[Any, Any]:
     """The child that ``cell`` goes to, and a cell up to which the following ones go there too."""
     nodes = forest.nodes
     if nodes[node, CUT] >= 0 and nodes[node, FIRST] <= cell <= nodes[node, LAST]:
@@ -54,7 +54,7 @@ def follow(forest: Forest, own_ranks: np.ndarray, node: int, cell: int) -> tuple
 
 
 @jit(_nrt=False)
-def _follow_rank(forest: Forest, own_ranks: np.ndarray, node: int, cell: int) -> int:
+def _follow_rank(forest: Forest, own_ranks: np.ndarray, node: int, cell: int) -> Any:
     nodes, feature = forest.nodes, forest.nodes[node, FEATURE]
     rank = own_ranks[feature]
     if nodes[node, FIRST] <= cell <= nodes[node, LAST]:

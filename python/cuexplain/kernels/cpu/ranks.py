@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.kernels.cpu.simd import BLOCK, aligned_zeros, gather, inlined, kernel, load, select, splat
+from cuexplain.kernels.cpu.simd import (
+    BLOCK,
+    aligned_zeros,
+    gather,
+    inlined,
+    kernel,
+    load,
+    select,
+    splat,
+)
 from cuexplain.kernels.thresholds import TILE, Edges
 from cuexplain.kernels.trees import LEAF, Trees
 

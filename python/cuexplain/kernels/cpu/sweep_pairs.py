@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.kernels.cpu.simd import BLOCK, add_to, inlined, kernel, load, select, splat, store
-from cuexplain.kernels.cpu.steps import LANES, descend, prepare, pull_of, enter, start
+from cuexplain.kernels.cpu.steps import LANES, descend, enter, prepare, pull_of, start
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF
 

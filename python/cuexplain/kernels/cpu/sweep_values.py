@@ -6,7 +6,6 @@ the stack.
 
 from __future__ import annotations
 
-
 import numpy as np
 
 from cuexplain.kernels.cpu.simd import BLOCK, add_to, inlined, kernel, load, select, splat, store
