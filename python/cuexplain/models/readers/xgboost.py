@@ -188,6 +188,8 @@ def _read_nodes(trees: list[dict[str, Any]]) -> Nodes:
     counts = [len(tree.get("categories_nodes", ())) for tree in trees]
     listing = joined("categories_nodes", np.int64) + np.repeat(starts[:-1], counts)
     codes, sizes = joined("categories", np.float32), joined("categories_sizes", np.int64)
+    if ((sizes < 0) | (sizes > len(codes))).any() or sizes.sum() != len(codes):
+        raise corrupt("a categorical split is malformed")
     is_live = ~is_leaf[listing]  # pruning leaves a split's categories behind
     codes, sizes, listing = codes[np.repeat(is_live, sizes)], sizes[is_live], listing[is_live]
     conditions[listing] = 0
