@@ -11,6 +11,8 @@ from cuexplain.kernels.cpu.simd import BLOCK, aligned_zeros, inlined, kernel, lo
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF, Trees
 
+_TOGETHER = 4  # histograms filled at once, so that a row need not wait for the last row's sum
+
 
 def key_scratch(trees: Trees, words: int) -> tuple[np.ndarray, np.ndarray]:
     """Room for :func:`advance`: the players failed on each edge, and the current keys."""
@@ -52,18 +54,25 @@ def collect_keys(
     rows: slice,
     lists: tuple,
 ) -> None:
-    scratch = key_scratch(trees, len(lists[4]))
-    _collect(
-        trees.splits,
-        trees.category_bits,
-        roots,
-        ranks,
-        weights,
-        rows.start,
-        rows.stop,
-        lists,
-        *scratch,
+    failed, keys = key_scratch(trees, len(lists[4]))
+    scratch = (
+        failed,
+        aligned_zeros((_TOGETHER, *keys.shape), np.uint32),
+        np.zeros(_TOGETHER, np.uint64),
     )
+    model = (trees.splits, trees.category_bits, roots)
+    _collect(*model, ranks, weights, rows.start, rows.stop, lists, *scratch)
+
+
+@inlined
+def _tally(
+    waiting: np.ndarray, origins: np.ndarray, count: int, rows: tuple, histograms: np.ndarray
+) -> None:
+    low, high, weights = rows
+    for row in range(low, high):
+        weight = weights[row]
+        for nth in range(count):
+            histograms[origins[nth] + waiting[nth, 0, row]] += weight
 
 
 @kernel
@@ -77,7 +86,8 @@ def _collect(
     last_row: int,
     lists: tuple,
     failed: np.ndarray,
-    keys: np.ndarray,
+    waiting: np.ndarray,
+    origins: np.ndarray,
 ) -> None:
     first_split, starts, is_counted, counts, entry_keys, entry_weights = lists
     for tree in range(len(roots) - 1):
@@ -87,16 +97,24 @@ def _collect(
                 np.uint64(max(first_row - origin, 0)),
                 np.uint64(min(last_row - origin, TILE)),
             )
-            weight = weights[origin:]
+            weight, n_waiting = weights[origin:], 0
             for index in range(roots[tree], roots[tree + 1]):
+                keys = waiting[n_waiting]
                 advance(splits[index], bits, ranks[tile], np.int64(high), failed, keys)
                 i = index - first_split
                 if splits[index].right_kind != LEAF:
                     continue
                 if is_counted[i]:
-                    histogram = entry_weights[starts[i] :]
-                    for row in range(low, high):
-                        histogram[keys[0, row]] += weight[row]
+                    origins[n_waiting] = starts[i]
+                    n_waiting = (n_waiting + 1) % _TOGETHER
+                    if n_waiting == 0:
+                        _tally(
+                            waiting,
+                            origins,
+                            np.int64(_TOGETHER),
+                            (low, high, weight),
+                            entry_weights,
+                        )
                     continue
                 entry = np.uint64(starts[i] + counts[i])
                 for row in range(low, high):
@@ -105,6 +123,7 @@ def _collect(
                     for row in range(low, high):
                         entry_keys[word, entry + row - low] = keys[word, row]
                 counts[i] += np.int64(high - low)
+            _tally(waiting, origins, n_waiting, (low, high, weight), entry_weights)
         for i in range(roots[tree] - first_split, roots[tree + 1] - first_split):
             if is_counted[i]:  # from a histogram to a list of the keys that occur
                 entry = starts[i]

@@ -6,7 +6,7 @@ import numpy as np
 
 from cuexplain.core.batching import MIB, run_threads
 from cuexplain.kernels.cpu.keys import advance, key_scratch
-from cuexplain.kernels.cpu.simd import aligned_zeros, inlined, kernel, load, store
+from cuexplain.kernels.cpu.simd import aligned_zeros, inlined, kernel, load, select, splat, store
 from cuexplain.kernels.cpu.weigh import weigh, weigh_scratch
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.patterns import Patterns, row_cells
@@ -115,15 +115,14 @@ def apply_patterns(
         row_weights = np.zeros((trees.n_outputs, n_rows, 0))
 
     def apply(part: int) -> None:
-        running = aligned_zeros(
-            (max(1, min(TILE, _RUNNING_BYTES // (8 * cells))), cells), np.float64
-        )
-        path = np.empty(trees.depth, np.int64)
+        at_once = max(8, min(TILE, _RUNNING_BYTES // (64 * cells) * 8))
+        running = aligned_zeros((at_once, cells), np.float64)
+        owners = np.full(cells, -1)
         scratch = (
             *key_scratch(trees, len(patterns.keys)),
             running,
             running.ravel(),
-            path,
+            owners,
             weigh_scratch(players),
         )
         first, last = bounds[part], bounds[part + 1]
@@ -145,10 +144,26 @@ def apply_patterns(
 
 
 @inlined
-def _move(running: np.ndarray, cell: int, n_rows: int, credit: np.ndarray) -> None:
-    for row in range(np.uint64(n_rows)):
-        credit[row] += running[row, np.uint64(cell)]
-        running[row, np.uint64(cell)] = 0
+def _hand_over(running: np.ndarray, owners: np.ndarray, cell: int, slot: int, tile: tuple) -> None:
+    """Give a cell to ``slot``, and what it holds to the slot that had it."""
+    credit, first_row, n_rows = tile
+    if owners[cell] != slot and owners[cell] >= 0:
+        start = owners[cell] * credit.shape[1] + first_row
+        for row in range(0, n_rows, 8):
+            earned = splat(running, 0, 8)
+            for lane in range(8):
+                at = (np.uint64(row + lane), np.uint64(cell))
+                earned, running[at] = select(1 << lane, running[at], earned), 0
+            store(credit, start + row, load(credit, start + row, 8) + earned)
+    owners[cell] = slot
+
+
+@inlined
+def _look_up(table: np.ndarray, width: int, keys: np.ndarray, running: np.ndarray) -> None:
+    for lane in range(0, width, 8):
+        for row in range(len(keys)):
+            at, entry = row * running.shape[1] + lane, keys[np.uint64(row)] * width + lane
+            store(running, at, load(running, at, 8) + load(table, entry, 8))
 
 
 @kernel
@@ -167,33 +182,24 @@ def _apply(
     credit: np.ndarray,
 ) -> None:
     """Credit runs by position on the path, so that a table's row is added as one vector. It moves
-    to a player's slot when the walk leaves the split that brought the player in."""
+    to a player's slot when another player takes the position."""
     first_split, starts, counts, entry_keys, weights, table_starts, coefficients, with_pairs = lists
     pair_starts, pair_slots = targets
-    failed, keys, running, flat, path, weighing = scratch
+    failed, keys, running, flat, owners, weighing = scratch
     for tree in range(len(output)):  # outermost, so that one tree's tables stay in the cache
         for tile in range(len(ranks)):
             in_tile = min(TILE, n_rows - tile * TILE)
             for low in range(0, in_tile, len(running)):
-                count, depth = min(len(running), in_tile - low), 0
-                for index in range(roots[tree], roots[tree + 1] + 1):
-                    level = splits[index].edge // 2 if index < roots[tree + 1] else 0
-                    while depth > level:
-                        depth -= 1
-                        left = splits[path[depth]]
-                        j = np.int64(left.position)
-                        if j == left.known and not with_pairs:
-                            _move(running, j, count, credit[tile, left.slot, low:])
-                        for other in range(j + 1 if j == left.known and with_pairs else 0):
-                            slot = pair_slots[pair_starts[path[depth]] + other]
-                            _move(
-                                running, j * (j + 1) // 2 + other, count, credit[tile, slot, low:]
-                            )
-                    if index == roots[tree + 1]:
-                        break
+                count = min(len(running), in_tile - low)
+                earned = (credit[tile], low, count)
+                for index in range(roots[tree], roots[tree + 1]):
                     split, i = splits[index], index - first_split
-                    path[depth] = index
-                    depth += 1
+                    j = np.int64(split.position)
+                    if j == split.known and not with_pairs:
+                        _hand_over(running, owners, j, np.int64(split.slot), earned)
+                    for other in range(j + 1 if j == split.known and with_pairs else 0):
+                        slot = np.int64(pair_slots[pair_starts[index] + other])
+                        _hand_over(running, owners, j * (j + 1) // 2 + other, slot, earned)
                     advance(split, bits, ranks[tile], in_tile, failed, keys)
                     if split.right_kind != LEAF:
                         continue
@@ -202,25 +208,11 @@ def _apply(
                             for row in range(count):
                                 keys[word, row] = keys[word, low + row]
                     width = (table_starts[i + 1] - table_starts[i]) >> min(split.known + 1, 62)
-                    if width == 0:
-                        entries = (
-                            entry_keys,
-                            weights,
-                            starts[i],
-                            counts[i],
-                            coefficients,
-                            with_pairs,
-                        )
-                        mine = row_weights[output[tree], tile * TILE + low :]
-                        weigh(split, keys, count, entries, mine, weighing, flat, running.shape[1])
-                    for lane in range(0, width, 8):
-                        for row in range(count):
-                            at, entry = (
-                                row * running.shape[1] + lane,
-                                keys[0, np.uint64(row)] * width + lane,
-                            )
-                            store(
-                                running,
-                                at,
-                                load(running, at, 8) + load(tables, table_starts[i] + entry, 8),
-                            )
+                    if width:
+                        _look_up(tables[table_starts[i] :], width, keys[0, :count], running)
+                        continue
+                    entries = (entry_keys, weights, starts[i], counts[i], coefficients, with_pairs)
+                    mine = row_weights[output[tree], tile * TILE + low :]
+                    weigh(split, keys, count, entries, mine, weighing, flat, running.shape[1])
+                for cell in range(len(owners)):
+                    _hand_over(running, owners, cell, np.int64(-1), earned)

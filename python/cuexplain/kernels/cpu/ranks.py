@@ -15,6 +15,7 @@ from cuexplain.kernels.cpu.simd import (
     load,
     select,
     splat,
+    store,
 )
 from cuexplain.kernels.thresholds import TILE, Edges
 from cuexplain.kernels.trees import LEAF, Trees
@@ -22,6 +23,7 @@ from cuexplain.kernels.trees import LEAF, Trees
 __all__ = ["rank_rows", "sum_trees"]
 
 _WORDS_WORTH_A_GATHER = 8  # up to 256 ranks, blending every word is faster
+_SPLITS_WORTH_A_WALK = 10  # for each row of a block: where the two ways to a leaf cost the same
 
 
 def rank_rows(edges: Edges, matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -104,8 +106,12 @@ def block_goes_left(split: Any, bits: np.ndarray, ranks: np.ndarray, row: int) -
 def sum_trees(trees: Trees, ranks: np.ndarray, n_rows: int) -> np.ndarray:
     """The sum of each row's leaves, less ``trees.expected``, as (rows, outputs)."""
     sums = np.zeros((n_rows, trees.n_outputs))
-    walkers = np.empty((2, TILE), np.uint32)
-    _sum_trees(trees.splits, trees.category_bits, trees.starts, trees.output, ranks, walkers, sums)
+    scratch = (
+        np.empty((3, TILE), np.uint32),
+        np.empty(2 * trees.depth + 2, np.int64),
+        np.empty(BLOCK),
+    )
+    _sum_trees(trees.splits, trees.category_bits, trees.starts, trees.output, ranks, scratch, sums)
     return sums
 
 
@@ -116,28 +122,70 @@ def _sum_trees(
     starts: np.ndarray,
     output: np.ndarray,
     ranks: np.ndarray,
-    walkers: np.ndarray,
+    scratch: tuple,
     sums: np.ndarray,
 ) -> None:
-    rows, at = walkers[0], walkers[1]
+    walkers, reached, leaves = scratch
     for tile in range(ranks.shape[0]):
         x, out = ranks[tile], sums[tile * TILE : (tile + 1) * TILE]
         for tree in range(len(output)):
-            count, k = np.uint64(len(out)), np.uint64(output[tree])
-            for i in range(count):
-                rows[i], at[i] = i, starts[tree]
-            while count:  # one level for all rows at a time, with no branch on a row's path
-                kept = np.uint64(0)
-                for i in range(count):
-                    row, split = rows[i], splits[at[i]]
-                    left = goes_left(split, bits, x[split.feature, row])
-                    kinds = split.right_kind + left * (split.left_kind - np.int64(split.right_kind))
-                    out[row, k] += (kinds == LEAF) * (
-                        left * split.left_value + (1 - left) * split.right_value
-                    )
-                    rows[kept], at[kept] = (
-                        row,
-                        split.right + left * (at[i] + 1 - np.int64(split.right)),
-                    )
-                    kept += np.uint64(kinds != LEAF)
-                count = kept
+            root, end, k = starts[tree], starts[tree + 1], np.uint64(output[tree])
+            if end - root > _SPLITS_WORTH_A_WALK * min(BLOCK, len(out)):
+                _walk(splits, bits, root, x, walkers, out, k)
+                continue
+            for first in range(0, len(out), BLOCK):
+                store(leaves, 0, _block_leaves(splits[root:end], bits, x, first, reached, leaves))
+                for row in range(min(BLOCK, len(out) - first)):
+                    out[np.uint64(first + row), k] += leaves[row]
+
+
+@inlined
+def _block_leaves(
+    tree: np.ndarray, bits: np.ndarray, x: np.ndarray, row: int, reached: np.ndarray, like: Any
+) -> Any:
+    """Test every split of a small tree on a block of rows. ``reached`` has a bit for each row."""
+    leaves, reached[0] = splat(like, 0, BLOCK), -1
+    for split in tree:
+        here, left = reached[split.edge], block_goes_left(split, bits, x, row)
+        below = np.uint64(split.edge | 1)
+        reached[below + np.uint64(1)], reached[below + np.uint64(2)] = here & left, here & ~left
+        if split.right_kind == LEAF:  # deeper splits overwrite a left child that is no leaf
+            leaves = select(here & left, split.left_value, select(here, split.right_value, leaves))
+    return leaves
+
+
+@inlined
+def _walk(
+    splits: np.ndarray,
+    bits: np.ndarray,
+    root: int,
+    x: np.ndarray,
+    walkers: np.ndarray,
+    out: np.ndarray,
+    k: Any,
+) -> None:
+    """All rows take each level together, with no branch on a row's path. A row that has arrived
+    repeats its last step until many have, since dropping it costs more than a step."""
+    rows, at, way = walkers[0], walkers[1], walkers[2]
+    count = np.uint64(len(out))
+    for i in range(count):
+        rows[i], at[i] = i, root
+    while count:
+        arrived = np.uint64(0)
+        for i in range(count):
+            here, split = np.int64(at[i]), splits[at[i]]
+            left = np.int64(goes_left(split, bits, x[split.feature, rows[i]]))
+            ends = np.int64((split.left_kind * left | split.right_kind * (1 - left)) == LEAF)
+            step = (split.right - here) & (left - 1) | left
+            at[i], way[i] = here + (step & (ends - 1)), 2 * ends + left
+            arrived += np.uint64(ends)
+        if 3 * arrived < count:
+            continue
+        kept = np.uint64(0)
+        for i in range(count):
+            row, last, went = rows[i], at[i], way[i]
+            values = (0.0, 0.0, splits[last].right_value, splits[last].left_value)
+            out[row, k] += values[went]
+            rows[kept], at[kept] = row, last
+            kept += np.uint64(went < 2)
+        count = kept
