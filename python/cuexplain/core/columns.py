@@ -18,6 +18,7 @@ Kind = Literal["float", "integer", "boolean", "datetime", "category", "text"]
 _NUMBER = (numbers.Real, decimal.Decimal, np.bool_)
 _KIND_OF_DTYPE: dict[str, Kind] = {"f": "float", "i": "integer", "u": "integer", "b": "boolean"}
 EXACT_INTEGERS = 2**53
+_FEW_CELLS = 2000  # up to here a Python list beats polars, whose every step runs a query
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def as_levels(values: Any) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
-def positions_in(levels: np.ndarray, known: Any) -> np.ndarray:
+def positions_in(levels: Any, known: Any) -> np.ndarray:
     """Where each of ``levels`` stands in ``known``, or -1."""
     position = {level: i for i, level in enumerate(known)}
     return np.fromiter((position.get(level, -1) for level in levels), np.int64, len(levels))
@@ -134,6 +135,24 @@ def _numeric_if_possible(column: Column) -> Column:
 def _from_counts(counts: Array, missing: Array, time_dtype: np.dtype) -> Column:
     values = array_module(counts).where(missing, np.nan, counts) if missing.any() else counts
     return Column("datetime", values, time_dtype=time_dtype)
+
+
+def from_pandas_array(array: Any, name: Any) -> Column | None:
+    """Plain numbers and categories; None for what needs :func:`from_series`."""
+    if isinstance(array, np.ndarray):
+        return from_array(array, name) if array.dtype.kind in _KIND_OF_DTYPE else None
+    if array.dtype.name == "category":
+        return Column("category", array.codes, as_levels(array.categories.tolist()))
+    return None
+
+
+def has_missing(array: Any) -> bool:
+    """Whether a column of a pandas frame holds NaN or null."""
+    if not isinstance(array, np.ndarray):
+        return bool(array.isna().any())
+    if array.dtype.kind == "O":
+        return any(map(_is_missing, array))
+    return array.dtype.kind not in "iub" and bool((array != array).any())
 
 
 def from_series(series: nw.Series[Any]) -> Column:
@@ -187,13 +206,10 @@ def _factorize(series: nw.Series[Any]) -> tuple[Array, np.ndarray]:
     if implementation.is_pyarrow():
         encoded = native.dictionary_encode().unify_dictionaries().combine_chunks()
         return encoded.indices.fill_null(-1).to_numpy(), as_levels(encoded.dictionary.to_pylist())
-    is_category = str(native.dtype) == "category"
     if implementation.is_cudf():
-        native = native if is_category else native.astype("category")
+        native = native if str(native.dtype) == "category" else native.astype("category")
         codes = native.cat.codes.astype("int32").fillna(-1).to_cupy(copy=not len(native))
         return codes, as_levels(native.cat.categories.to_pandas().tolist())
-    if is_category:
-        return native.array.codes, as_levels(native.array.categories.tolist())
     try:
         codes, levels = native.factorize()
     except TypeError as error:
@@ -204,7 +220,14 @@ def _factorize(series: nw.Series[Any]) -> tuple[Array, np.ndarray]:
 
 
 def _factorize_polars(native: Any, polars: Any) -> tuple[np.ndarray, np.ndarray]:
-    if native.dtype == polars.Enum:
+    is_enum = native.dtype == polars.Enum
+    if len(native) <= _FEW_CELLS and (
+        is_enum or native.dtype in (polars.String, polars.Categorical)
+    ):
+        cells = native.to_list()
+        names = native.dtype.categories.to_list() if is_enum else sorted(set(cells) - {None})
+        return positions_in(cells, names), as_levels(names)
+    if is_enum:
         codes = native.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
         return codes, as_levels(native.dtype.categories.to_list())
     levels = native.drop_nulls().unique().sort()

@@ -184,15 +184,27 @@ class FrameTable(Table):
         return all(d.is_float() or d.is_integer() for d in self.frame.schema.values())
 
     def has_missing(self) -> bool:
-        if self.is_pandas_like:
+        if self.is_pandas_like and (self.device.is_gpu or self.is_numeric):
             return bool(self.native.isna().values.any())
+        if self.is_pandas_like:
+            return any(map(columns.has_missing, map(self._pandas_array, range(self.n_columns))))
         return any(self.frame.null_count().row(0))
 
     def has_own_codes(self, position: int) -> bool:
         return self.is_pandas_like or self.frame.schema[self.keys[position]] == nw.Enum
 
     def column(self, position: int) -> Column:
-        return columns.from_series(self.frame.get_column(self.keys[position]))
+        key = self.keys[position]
+        if self.is_pandas_like and not self.device.is_gpu:
+            plain = columns.from_pandas_array(self._pandas_array(position), key)
+            if plain is not None:
+                return plain
+        return columns.from_series(self.frame.get_column(key))
+
+    def _pandas_array(self, position: int) -> Any:
+        """Making a Series of each column would take far longer than explaining a row."""
+        shortcut = getattr(self.native, "_get_column_array", None)
+        return shortcut(position) if shortcut else self.native.iloc[:, position].values
 
     def numbers(self, positions: Sequence[int] | np.ndarray | None = None) -> Array:
         if self.device.is_gpu or not self.is_numeric:
