@@ -74,6 +74,8 @@ def run(quick: bool = False) -> Iterator[Result]:
         models.fit("Random forest", X, y, 2 if quick else 20, None),
         title("Random forest", "loans", 20, None),
     )
+    for member in model:  # shap rounds them so, and would otherwise explain another model
+        member.tree_.threshold[:] = member.tree_.threshold.astype(np.float32)
     yield from compare(f"{case}: 100 background rows", model, X, 16 if quick else 1000, X[-100:], 5)
     yield from compare(
         f"{case}: interactions", model, X, 8 if quick else 256, None, 200, interactions=True

@@ -90,6 +90,7 @@ def run(quick: bool = False) -> Iterator[Result]:
                 if is_ready
                 else {"ours": models.ours(model)} | peers
             )
+            sides["ours"](rows)  # a new size may take another kernel, which must compile
             times = {
                 side: 1e3 * timed(functools.partial(f, rows), 0.3)[0] for side, f in sides.items()
             }
