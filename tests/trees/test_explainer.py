@@ -117,6 +117,27 @@ def test_array_layouts_and_dtypes(named, device):
         assert_close(explainer.shap_values(rows), want, 0)
 
 
+def test_xgboost_with_swapped_bytes_and_with_two_levels_of_names():
+    xgboost = pytest.importorskip("xgboost")
+    X, y = catalog.data()
+    table = pd.DataFrame(X, columns=pd.MultiIndex.from_product([["a", "b"], ["x", "y z"]]))
+    model = xgboost.XGBRegressor(n_estimators=3).fit(table, y)
+    want = TreeExplainer(model).shap_values(X)
+    assert_close(TreeExplainer(model).shap_values(X.astype(">f8")), want, 0)
+    assert_close(TreeExplainer(model).shap_values(table.iloc[:, ::-1]), want[:, ::-1], 0)
+
+
+def test_a_background_worked_through_in_brief_calls_gives_the_same(named, monkeypatch):
+    model, table = named
+    whole = TreeExplainer(model, table)
+    want = whole.shap_values(table)
+    for module in ("kernels.quadrature", "shapley.tree.interventional"):
+        monkeypatch.setattr(f"cuexplain.{module}.BRIEF_STEPS", 100)
+    explainer = TreeExplainer(model, table)
+    assert_close(explainer.shap_values(table), want, 1e-14)
+    assert explainer.expected_value == pytest.approx(whole.expected_value, abs=1e-14)
+
+
 def test_wide_sparse_rows_are_never_made_dense():
     X = scipy.sparse.random_array((200, 200_000), density=1e-4, rng=0, format="csr")
     model = catalog.rf(max_features=1000).fit(X, np.arange(200))

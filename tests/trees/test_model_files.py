@@ -33,6 +33,21 @@ def test_a_file_explains_as_its_model_does(name, suffix, tmp_path):
     assert_close(got.base_values, want.base_values, 1e-12)
 
 
+@pytest.mark.parametrize("key", ["values", "utf8_bytes"])  # before and from XGBoost 3.5
+def test_xgboost_category_names_under_either_key(key, tmp_path):
+    path = tmp_path / "model.json"
+    model, X = saved("xgb_categories", path)
+    document = json.loads(path.read_text())
+    for column in document["learner"]["gradient_booster"]["model"]["cats"]["enc"]:
+        if "offsets" in column:
+            column[key] = column.pop("values" if "values" in column else "utf8_bytes")
+    path.write_text(json.dumps(document))
+    as_text = X.astype(dict.fromkeys(X.select_dtypes("category"), object))
+    assert_close(
+        TreeExplainer(path).shap_values(as_text), TreeExplainer(model).shap_values(X), 1e-12
+    )
+
+
 def test_a_text_model_survives_windows_line_ends(tmp_path):
     path = tmp_path / "model.txt"
     model, X = saved("lgb_categories", path)

@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 Advance = Callable[[int], Any]
 
 MIB = 2**20
+# A step is one split for one row, about half a nanosecond.
+BRIEF_STEPS = 4e8  # of one kernel call: short enough for Ctrl-C and the progress bar
 _SURELY_FITS = 64 * MIB  # asking how much memory there is would slow small calls
 _BAR_DELAY_SECONDS = 1.0
 

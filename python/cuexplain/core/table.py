@@ -110,6 +110,8 @@ class ArrayTable(Table):
     def __init__(self, array: Array, names: tuple[str, ...] | None = None) -> None:
         if array.ndim not in (1, 2):
             raise InputError(f"A table has rows and columns, but this has shape {array.shape}.")
+        if not array.dtype.isnative:  # as files give it; XGBoost would misread the bytes
+            array = array.astype(array.dtype.newbyteorder("="))
         self.is_row = array.ndim == 1
         self.native = array[None] if self.is_row else array
         self.names = names

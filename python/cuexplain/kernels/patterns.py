@@ -15,7 +15,7 @@ import numpy as np
 from cuexplain.core.batching import MIB, batches, run_threads
 from cuexplain.kernels.cpu.keys import collect_keys
 from cuexplain.kernels.nodes import starts_of
-from cuexplain.kernels.quadrature import even_ranges
+from cuexplain.kernels.quadrature import short_ranges
 from cuexplain.kernels.resident import Resident
 from cuexplain.kernels.trees import LEAF, Trees
 
@@ -135,15 +135,13 @@ def collect_patterns(
     keys = np.zeros((key_words(trees), starts[-1] + _SPARE_ENTRIES), np.uint32)
     entry_weights = np.zeros(keys.shape[1])
     roots = trees.starts[piece.trees.start : piece.trees.stop + 1]
-    bounds = even_ranges(roots, threads)
+    lists = (int(roots[0]), starts, piece.is_counted, counts, keys, entry_weights)
 
-    def collect(part: int) -> None:
-        lists = (int(roots[0]), starts, piece.is_counted, counts, keys, entry_weights)
-        collect_keys(
-            trees, roots[bounds[part] : bounds[part + 1] + 1], ranks, weights, piece.rows, lists
-        )
+    def collect(some: tuple[int, int]) -> None:
+        collect_keys(trees, roots[some[0] : some[1] + 1], ranks, weights, piece.rows, lists)
 
-    run_threads(collect, range(threads), threads)
+    work = len(counts) * (piece.rows.stop - piece.rows.start)
+    run_threads(collect, short_ranges(roots, work, threads), threads)
     listed = counts[piece.table_cells == 0]
     steps = 2 * len(counts) + 12 * np.count_nonzero(listed) + listed.sum() // 2
     coefficients = _coefficients(int(trees.players_on_path.max()), banzhaf)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
+from cuexplain.core.batching import BRIEF_STEPS
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.kernels.resident import Resident
 from cuexplain.kernels.trees import Trees
@@ -67,6 +69,12 @@ def plan_passes(trees: Trees, lanes: int, banzhaf: bool) -> Passes:
     records["output"] = np.where(nth == 0, trees.output[tree], -1)
     work = starts_of(records["size"] * (records["points"] + np.int64(1)))
     return Passes(records, stacked, work, int(records["size"].max(initial=0)))
+
+
+def short_ranges(work: np.ndarray, steps: float, threads: int) -> list[tuple[int, int]]:
+    """Runs of items for ``threads`` to share, each brief enough for Ctrl-C. ``steps`` is in all."""
+    parts = min(len(work), threads * max(1, int(steps / (threads * BRIEF_STEPS) + 1)))
+    return list(itertools.pairwise(np.unique(even_ranges(work, parts)).tolist()))
 
 
 def even_ranges(work: np.ndarray, parts: int) -> np.ndarray:

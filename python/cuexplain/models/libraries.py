@@ -83,7 +83,10 @@ def match_model_columns(
     table: Table, names: tuple[str, ...] | None, count: int, what: str = "X"
 ) -> Any:
     if names is not None and table.names is not None and names != table.names:
-        names = spelled_as(names, table.names)
+        # XGBoost joins the levels of a pandas MultiIndex with spaces.
+        tuples = [key for key in getattr(table, "keys", ()) if isinstance(key, tuple)]
+        whole = {" ".join(map(str, key)): str(key) for key in tuples}
+        names = spelled_as([whole.get(name, name) for name in names], table.names)
     return match_columns(table, names, count, "the model", what)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cuexplain.core.batching import MIB, Advance, batches, run_threads, thread_count
+from cuexplain.core.batching import BRIEF_STEPS, MIB, Advance, batches, run_threads, thread_count
 from cuexplain.core.device import to_host
 from cuexplain.kernels.thresholds import TILE
 
@@ -17,8 +17,6 @@ Work = Callable[..., None]
 
 _CHUNK_BYTES = 16 * MIB  # of one thread's working arrays; more leaves the cache for no gain
 _ALL_THREADS_BYTES = 192 * MIB
-# A step is one split for one row, about half a nanosecond.
-_CHUNK_STEPS = 4e8  # short enough for Ctrl-C and the progress bar
 _THREAD_STEPS = 1e6  # a thread must repay its start
 
 
@@ -46,7 +44,7 @@ def run_chunks(
     tiles = -(-n_rows // TILE)
     within = threads if tiles < 2 * threads else 1
     memory = min(_CHUNK_BYTES, _ALL_THREADS_BYTES // threads)
-    most = max(1, int(min(memory / (row_bytes + 1), _CHUNK_STEPS / (row_steps + 1))) // TILE)
+    most = max(1, int(min(memory / (row_bytes + 1), BRIEF_STEPS / (row_steps + 1))) // TILE)
     workers = threads // within
     rounds = max(-(-tiles // (most * workers)), 4 if workers > 1 else 1)
 

@@ -10,7 +10,7 @@ from cuexplain.kernels.cpu.simd import aligned_zeros, inlined, kernel, load, sel
 from cuexplain.kernels.cpu.weigh import weigh, weigh_scratch
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.patterns import Patterns, row_cells
-from cuexplain.kernels.quadrature import even_ranges
+from cuexplain.kernels.quadrature import even_ranges, short_ranges
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF, Trees
 
@@ -33,25 +33,16 @@ def _lists(patterns: Patterns) -> tuple:
 def fill_tables(trees: Trees, patterns: Patterns, threads: int) -> np.ndarray:
     """The tables that ``patterns`` lays out: each list's credit for every possible key."""
     tables = aligned_zeros((int(patterns.table_starts[-1]),), np.float64)
-    bounds = even_ranges(patterns.table_starts, threads)
 
-    def fill(part: int) -> None:
+    def fill(splits: tuple[int, int]) -> None:
         keys = np.zeros((len(patterns.keys), TILE), np.uint32)
         scratch = weigh_scratch(int(trees.players_on_path.max()))
         no_weights = np.zeros((TILE, 0))
-        _fill(
-            trees.splits,
-            bounds[part],
-            bounds[part + 1],
-            _lists(patterns),
-            keys,
-            no_weights,
-            scratch,
-            tables,
-        )
+        _fill(trees.splits, *splits, _lists(patterns), keys, no_weights, scratch, tables)
 
     if len(tables):
-        run_threads(fill, range(threads), threads)
+        steps = np.diff(patterns.table_starts) @ (patterns.counts + 8)
+        run_threads(fill, short_ranges(patterns.table_starts, steps, threads), threads)
     return tables
 
 

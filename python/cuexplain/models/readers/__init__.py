@@ -37,7 +37,11 @@ def read_ensemble(model: Any, *, allow_own_values: bool = False) -> Ensemble:
         )
         if not reader:
             raise unsupported(model, "it is not a tree model of a library that cuexplain reads")
-    ensemble: Ensemble = importlib.import_module(f"{__name__}.{reader}").read(model)
+    try:
+        ensemble: Ensemble = importlib.import_module(f"{__name__}.{reader}").read(model)
+    except KeyError as error:
+        reason = f"this version of its library stores it without {error}; please report that"
+        raise unsupported(model, reason) from error
     if ensemble.own_values is not None and not allow_own_values:
         raise unsupported(
             model,

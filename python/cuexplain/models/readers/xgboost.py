@@ -217,7 +217,8 @@ def _read_levels(
 ) -> tuple[dict[int, np.ndarray], dict[int, tuple[list[int], bytes]]]:
     levels, cut_names = {}, {}
     for column, encoding in enumerate(categories["enc"] if categories else ()):
-        values, offsets = np.asarray(encoding["values"]), list(encoding.get("offsets", ()))
+        key = "utf8_bytes" if "utf8_bytes" in encoding else "values"  # text moved there in 3.5
+        values, offsets = np.asarray(encoding[key]), list(encoding.get("offsets", ()))
         if offsets:
             text = values.astype(np.uint8).tobytes()
             names = [text[a:b].decode(errors="replace") for a, b in itertools.pairwise(offsets)]

@@ -140,7 +140,8 @@ class TreeExplainer:
             if self.background is None:
                 return PathGame(self._compiled, trees)
             rows = (self._background_ranks, self.background.weights)
-            return BackgroundGame(self._compiled, trees, *rows, self._target, self.memory_budget)
+            limits = (self.memory_budget, self.n_jobs)
+            return BackgroundGame(self._compiled, trees, *rows, self._target, *limits)
 
         return self._games.get((None if grouping is None else grouping.tobytes(), rounds), build)
 

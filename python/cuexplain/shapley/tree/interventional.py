@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from cuexplain import kernels
-from cuexplain.core.batching import MIB, batches, thread_count
-from cuexplain.core.device import CPU, Array, to_host
+from cuexplain.core.batching import BRIEF_STEPS, MIB, batches, run_threads, thread_count
+from cuexplain.core.device import Array, to_host
 from cuexplain.core.memo import Memo
 from cuexplain.core.table import Table
+from cuexplain.kernels.cpu.ranks import sum_trees
 from cuexplain.kernels.patterns import Patterns, Piece, collect_patterns, plan_pieces
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import Trees
@@ -37,6 +38,16 @@ def rank_background(model: CompiledModel, table: Table, n_jobs: int | None) -> n
     return kept
 
 
+def _sum_background(trees: Trees, ranks: np.ndarray, n_rows: int, n_jobs: int | None) -> np.ndarray:
+    def some(tiles: slice) -> np.ndarray:
+        count = min(n_rows, tiles.stop * TILE) - tiles.start * TILE
+        return sum_trees(trees, ranks[tiles], count)
+
+    tile_steps = 8 * TILE * (trees.depth + 1) * (len(trees.output) + 1)
+    parts = batches(len(ranks), int(BRIEF_STEPS / 4 / tile_steps))
+    return np.concatenate(run_threads(some, parts, n_jobs))
+
+
 class BackgroundGame(Game):
     """Values of the margin, or with a ``target`` each background row's values rescaled to it."""
 
@@ -48,10 +59,11 @@ class BackgroundGame(Game):
         weights: np.ndarray,
         target: Target | None,
         budget: int,
+        n_jobs: int | None,
     ) -> None:
         super().__init__(model, trees)
         self.ranks, self.weights, self.target, self.budget = ranks, weights, target, budget
-        sums = kernels.twin("ranks", CPU).sum_trees(trees, ranks, len(weights))
+        sums = _sum_background(trees, ranks, len(weights), n_jobs)
         self.margins = sums + self.intercept
         self._mean = weights @ sums + self.intercept
         if target is not None and not target.is_loss:
