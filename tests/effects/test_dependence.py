@@ -216,3 +216,13 @@ def test_grids_of_every_kind_of_column(unit):
 def test_bad_arguments_are_named(features, options, message, mixed):
     with pytest.raises(CuexplainError, match=message):
         partial_dependence(lambda rows: rows["spending"], mixed[0], features, **options)
+
+
+def test_all_features_are_those_that_have_values():
+    X = pd.DataFrame({"empty": np.nan, "a": [1.0, 2.0, 3.0]})
+    effects = partial_dependences(lambda rows: 2 * rows["a"], X, categorical=None)
+    assert list(effects) == ["a"] and effects["a"].average.tolist() == [2, 4, 6]
+    with pytest.raises(CuexplainError, match="no finite values"):
+        partial_dependences(lambda rows: rows["a"], X, ["empty"])
+    with pytest.raises(CuexplainError, match="must be a list"):
+        partial_dependence(lambda rows: rows["a"], X, "a", grid=[[1], [2, 3]])

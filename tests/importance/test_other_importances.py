@@ -146,3 +146,30 @@ def test_surrogate_rules_cover_what_they_say_and_fidelity_is_held_out():
     for rule, prediction, coverage in result.to_frame().head(8).itertuples(index=False):
         assert X.eval(rule.replace("AND", "and")).mean() == coverage
         assert prediction in ("no", "yes")
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_drop_column_refits_catboost_with_categories(in_pipeline):
+    catboost = pytest.importorskip("catboost")
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"noise": rng.random(200), "kind": rng.choice(["a", "b"], 200)})
+    y = np.where(X["kind"] == "a", "yes", "no")
+    model = catboost.CatBoostClassifier(
+        10, depth=2, cat_features=["kind"], verbose=0, allow_writing_files=False
+    )
+    model = (make_pipeline(model) if in_pipeline else model).fit(X, y)
+    result = cx.drop_column_importance(model, X[:100], y[:100], X[100:], y[100:], n_jobs=1)
+    assert result.importances_mean[0] == 0 and result.importances_mean[1] > 0.3
+    assert (model.predict(X) == y).all()
+
+
+def test_refits_share_one_seed_whatever_random_state_is():
+    X, y = make_credit(200)
+    X = X.assign(constant=1.0)
+    # With a parameter that refers to columns, the constant is held and so nothing changes.
+    forest = RandomForestRegressor(3, monotonic_cst=[0] * X.shape[1])
+    for state in (None, np.random.default_rng(0), 2**40):
+        result = cx.drop_column_importance(forest, X, y, X, y, random_state=state, n_jobs=1)
+        assert result.importances_mean[-1] == 0
+        rules = cx.surrogate_tree(lambda rows: rows["constant"], X, random_state=state).rules
+        assert [rule.prediction for rule in rules] == [1]

@@ -175,3 +175,29 @@ def test_bad_arguments_are_named(options, message):
     X, y = make_credit(20)
     with pytest.raises(CuexplainError, match=message):
         permutation_importance(Ridge().fit(X, y), X, y, **options)
+
+
+def test_a_shifted_cut_off_at_the_end_of_a_pipeline():
+    catboost = pytest.importorskip("catboost")
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y = (X.sum(axis=1) > 0).astype(int)
+    last = catboost.CatBoostClassifier(20, depth=3, verbose=0, allow_writing_files=False)
+    model = make_pipeline(StandardScaler(), last).fit(X, y)
+    last.set_probability_threshold(0.52)
+    assert_as_scikit_learn(model, X, y)
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "message"),
+    [
+        (["NO", "YES"], {}, "classes are 'no', 'yes'"),
+        ([1, 0], {"scoring": "roc_auc"}, "classes are 'no', 'yes'"),
+        (["no", "yes"], {"scoring": "f1"}, "pos_label"),
+        (["no", "yes"], {"random_state": -1}, "random_state"),
+        (["no", "yes"], {"sample_weight": np.ones((2, 2))}, "one number for each row"),
+    ],
+)
+def test_targets_and_options_that_do_not_fit(y, options, message):
+    model = LogisticRegression().fit(np.eye(2), ["no", "yes"])
+    with pytest.raises(CuexplainError, match=message):
+        permutation_importance(model, np.eye(2), y, **options)

@@ -189,3 +189,10 @@ def test_device_tables(cupy):
 def test_bad_options_are_named(options):
     with pytest.raises(CuexplainError, match=next(iter(options))):
         AnchorExplainer(corner, X, **options)
+
+
+def test_a_boosters_class_does_not_depend_on_the_response():
+    xgboost = pytest.importorskip("xgboost")
+    booster = xgboost.train({"objective": "binary:logistic"}, xgboost.DMatrix(X, corner(X)), 5)
+    auto, raw = (AnchorExplainer(booster, X, response=kind)(X[:2]) for kind in ("auto", "raw"))
+    assert list(map(str, raw)) == list(map(str, auto))

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, StackingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
@@ -222,3 +222,38 @@ def test_errors_name_their_cause(people, options, target, message):
 def test_a_regressor_needs_a_range():
     with pytest.raises(InputError, match="range"):
         CounterfactualExplainer(LinearRegression().fit(DATA, linear(DATA)), DATA)(DATA[0], 1)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_a_bare_array_as_data_takes_the_models_names():
+    X = pd.DataFrame(DATA, columns=[*"abcde"])
+    model = LinearRegression().fit(X, linear(DATA))
+    explainer = CounterfactualExplainer(model, DATA, immutable=["a"])
+    found = explainer(X[:1].iloc[:, ::-1], (2.5, None))[0]
+    assert found.original_prediction == pytest.approx(linear(DATA)[0])
+    assert list(found.rows) == [*"edcba"] and found.rows["a"][0] == DATA[0, 0]
+    assert model.predict(found.rows[list(X)])[0] >= 2.5
+
+
+@pytest.mark.parametrize("kind", ["catboost", "stack"])
+def test_a_shifted_cut_off_inside_the_model_decides_the_class(kind):
+    y = (linear(DATA) > 0).astype(int)
+    if kind == "stack":
+        last = FixedThresholdClassifier(LogisticRegression(), threshold=0.8)
+        model = StackingClassifier([("first", LogisticRegression())], last).fit(DATA, y)
+    else:
+        catboost = pytest.importorskip("catboost")
+        model = catboost.CatBoostClassifier(20, depth=3, verbose=0, allow_writing_files=False)
+        model.fit(DATA, y).set_probability_threshold(0.8)
+    for found in CounterfactualExplainer(model, DATA)(DATA[y == 0][:3], 1):
+        assert model.predict(found.rows).tolist() == [1]
+
+
+def test_a_direction_from_a_value_with_no_known_place_is_refused():
+    ids = pd.DataFrame({"id": 2**60 + np.arange(0, 20, 2)})  # too long for a float: held as codes
+    explainer = CounterfactualExplainer(
+        lambda rows: rows["id"].to_numpy() - 2**60, ids, directions={"id": "decrease"}
+    )
+    assert not explainer(ids[1:2], (10, None))[0].changes
+    with pytest.raises(InputError, match="place in the order"):
+        explainer(ids[1:2] + 1, (10, None))

@@ -17,7 +17,7 @@ from cuexplain.core.players import find_column
 from cuexplain.effects.from_trees import TreeCurves
 from cuexplain.effects.grids import Axis, narrowest_float
 from cuexplain.effects.result import Effect
-from cuexplain.effects.subject import Subject
+from cuexplain.effects.subject import Subject, as_keys
 
 MAX_GRID_POINTS = 1_000_000
 
@@ -67,7 +67,7 @@ def partial_dependence(
     """
     check_choice("kind", kind, ("average", "individual", "both"))
     subject = Subject(model, X, response, categorical, is_gpu_model, device, n_jobs)
-    keys = _keys(features)
+    keys = as_keys(features)
     if len(keys) not in (1, 2):
         raise InputError(
             f"features must be one feature or a pair, not {len(keys)}. "
@@ -98,7 +98,7 @@ def partial_dependences(
     n_jobs: int | None = None,
     silent: bool = False,
 ) -> dict[str, Effect]:
-    """:func:`partial_dependence` of each of ``features`` (by default all), by name.
+    """:func:`partial_dependence` of each of ``features`` (by default all with values), by name.
 
     A tree model and the rows are read once for all of them. ``grid`` is a dict by feature.
     """
@@ -106,26 +106,26 @@ def partial_dependences(
     if grid is not None and not isinstance(grid, Mapping):
         raise InputError("grid must be a dict such as {'feature': [values]}.")
     subject = Subject(model, X, response, categorical, is_gpu_model, device, n_jobs)
-    keys = list(range(subject.table.n_columns)) if features is None else _keys(features)
-    axes = _axes(subject, keys, grid, grid_resolution, percentiles)
+    keys = list(range(subject.table.n_columns)) if features is None else as_keys(features)
+    axes = _axes(subject, keys, grid, grid_resolution, percentiles, skips_empty=features is None)
     effects = _effects(subject, [[axis] for axis in axes], kind, centered, silent) if axes else []
     return {effect.features[0]: effect for effect in effects}
 
 
-def _keys(features: Any) -> list[Any]:
-    is_one = isinstance(features, str) or not hasattr(features, "__iter__")
-    return [features] if is_one else list(features)
-
-
 def _axes(
-    subject: Subject, keys: list[Any], grid: Any, resolution: int, percentiles: Any
+    subject: Subject,
+    keys: list[Any],
+    grid: Any,
+    resolution: int,
+    percentiles: Any,
+    *,
+    skips_empty: bool = False,
 ) -> list[Axis]:
     if check_count("grid_resolution", resolution, 2) > MAX_GRID_POINTS:
         raise TooLargeError(f"grid_resolution can be at most {MAX_GRID_POINTS:,}. Lower it.")
-    is_pair = np.shape(percentiles) == (2,) and all(
-        isinstance(share, numbers.Real) for share in percentiles
-    )
-    if not (is_pair and 0 <= percentiles[0] < percentiles[1] <= 1):
+    ends = as_keys(percentiles)
+    is_pair = len(ends) == 2 and all(isinstance(share, numbers.Real) for share in ends)
+    if not (is_pair and 0 <= ends[0] < ends[1] <= 1):
         raise InputError(f"percentiles must be a rising pair from 0 to 1, not {percentiles!r}.")
     positions = [find_column(subject.labels, key, "feature") for key in keys]
     if len(set(positions)) < len(positions):
@@ -138,10 +138,10 @@ def _axes(
         for position in positions:
             values = given.get(position)
             feature = subject.feature(position, values)
-            if values is None:
-                axes.append(feature.axis(feature.default_points(resolution, percentiles)))
-            else:
+            if values is not None:
                 axes.append(feature.axis(feature.given_points(values)))
+            elif len(feature.sorted) or not skips_empty:
+                axes.append(feature.axis(feature.default_points(resolution, (ends[0], ends[1]))))
     return axes
 
 

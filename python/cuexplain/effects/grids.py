@@ -142,7 +142,8 @@ def with_room_for(grid: Any, field: Field, name: str) -> Field:
 def _parsed(grid: Any, field: Field, name: str) -> tuple[np.ndarray, np.ndarray]:
     """A user's grid as its known values, in the column's own kind, and where it has none."""
     grid = to_host(grid) if is_device_array(grid) else grid
-    if isinstance(grid, str) or np.ndim(grid) != 1 or not len(grid):
+    is_nested = isinstance(grid, (list, tuple)) and any(map(np.ndim, grid))
+    if is_nested or np.ndim(grid) != 1 or not len(grid):
         raise InputError(f"The grid of {name!r} must be a list of at least one value.")
     cells = as_levels(grid if isinstance(grid, np.ndarray) else list(grid))
     is_missing = np.array([_is_missing(cell) for cell in cells])

@@ -15,6 +15,12 @@ from cuexplain.perturb.mixer import Mixer
 from cuexplain.perturb.rows import labels_for, whole_table
 
 
+def as_keys(features: Any) -> list[Any]:
+    """One name or position, or several, as a list."""
+    is_one = isinstance(features, str) or not hasattr(features, "__iter__")
+    return [features] if is_one else list(features)
+
+
 class Subject:
     """Checks the arguments that they share, and shapes their results."""
 
@@ -33,8 +39,8 @@ class Subject:
         self.predictor.column_order(table)
         self.mixer = Mixer(self.predictor, table, device, n_jobs)
         self.labels = labels_for(table, self.predictor.column_names)
-        categorical = [categorical] if isinstance(categorical, (str, int)) else categorical
-        self._categorical = {find_column(self.labels, key, "feature") for key in categorical}
+        keys = [] if categorical is None else as_keys(categorical)
+        self._categorical = {find_column(self.labels, key, "feature") for key in keys}
 
     def feature(self, key: Any, grid: Any = None) -> Feature:
         at, schema = find_column(self.labels, key, "feature"), self.mixer.schema

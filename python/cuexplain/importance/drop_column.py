@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -14,7 +15,7 @@ from cuexplain.core.errors import UnsupportedModelError
 from cuexplain.core.players import Groups, Players
 from cuexplain.core.table import FrameTable, SparseTable, Table, match_columns
 from cuexplain.importance.result import Importance
-from cuexplain.importance.scoring import Scoring, check_scoring, per_row
+from cuexplain.importance.scoring import Scoring, check_scoring, per_row, sklearn_seed
 from cuexplain.models.libraries import is_a
 from cuexplain.models.predictor import Predictor
 from cuexplain.perturb.rows import whole_table
@@ -65,7 +66,7 @@ def drop_column_importance(
     players = Players.of(train.labels, groups)
     if scoring is not None:
         check_scoring(scoring)
-    template = _seeded_clone(estimator, random_state)
+    template = _seeded_clone(estimator, sklearn_seed(random_state))
     keeps_columns = len(players) == 1 or _refers_to_columns(template)
     fits = (
         delayed(_score_without)(
@@ -86,13 +87,15 @@ def drop_column_importance(
     )
 
 
-def _seeded_clone(estimator: Any, seed: int | None) -> Any:
+def _seeded_clone(estimator: Any, seed: int) -> Any:
+    if isinstance(estimator, type):
+        raise UnsupportedModelError(f"Pass an instance, {estimator.__name__}(), not the class.")
     if not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")):
         raise UnsupportedModelError(
             f"A {type(estimator).__name__} cannot be trained again. Pass a scikit-learn style "
             "estimator, or use permutation_importance."
         )
-    template = clone(estimator)
+    template = _clone(estimator)
     if template is estimator or any(is_a(v, "FrozenEstimator") for v in _parts(template)):
         raise UnsupportedModelError("A frozen estimator cannot be trained again. Unwrap it.")
     unseeded = {
@@ -101,6 +104,15 @@ def _seeded_clone(estimator: Any, seed: int | None) -> Any:
         if name.rpartition("__")[2] == "random_state" and value is None
     }
     return template.set_params(**unseeded) if unseeded else template
+
+
+def _clone(estimator: Any) -> Any:
+    try:
+        return clone(estimator)
+    except RuntimeError as error:
+        if not any(is_a(part, "CatBoost") for part in _parts(estimator)):
+            raise UnsupportedModelError(f"{error}. Use permutation_importance.") from error
+    return copy.deepcopy(estimator)  # CatBoost copies lists such as cat_features, and clone objects
 
 
 def _parts(estimator: Any) -> list[Any]:
@@ -131,7 +143,7 @@ def _score_without(
         train, test = (_held_constant(table, tables[0], columns) for table in tables)
     else:
         train, test = (table.select(np.flatnonzero(~is_dropped)).copy().native for table in tables)
-    model = clone(template)
+    model = _clone(template)
     model.fit(train, targets[0])
     scorer = Scoring(Predictor(model), model, scoring, targets[1])
     return scorer.of_rows(test), scorer.name

@@ -11,7 +11,7 @@ from cuexplain.core.errors import InputError, check_count
 from cuexplain.core.players import Groups, Players
 from cuexplain.importance import shuffled
 from cuexplain.importance.result import Importance
-from cuexplain.importance.scoring import Scoring, per_row
+from cuexplain.importance.scoring import Scoring, per_row, sklearn_seed
 from cuexplain.models.predictor import Predictor
 from cuexplain.models.ranked import RankedRows
 from cuexplain.perturb.mixer import Mixer
@@ -89,7 +89,11 @@ def permutation_importance(
 
 
 def _weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    weights = per_row(sample_weight, n_rows, "sample_weight").astype(np.float64)
+    given = per_row(sample_weight, n_rows, "sample_weight")
+    try:
+        weights = given.astype(np.float64).reshape(n_rows)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must be one number for each row: {error}.") from error
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
         raise InputError("sample_weight must be finite, not negative, and not all zero.")
     return weights
@@ -97,10 +101,8 @@ def _weights(sample_weight: Any, n_rows: int) -> np.ndarray:
 
 def _orders(n_rows: int, n_repeats: int, random_state: Any) -> list[np.ndarray]:
     """Drawn as scikit-learn draws them, so that the two libraries agree number for number."""
-    if isinstance(random_state, np.random.Generator):
-        random_state = random_state.integers(2**32)
     if not isinstance(random_state, np.random.RandomState):
-        random_state = np.random.RandomState(random_state)
+        random_state = np.random.RandomState(sklearn_seed(random_state))
     rng = np.random.RandomState(random_state.randint(2**31))
     orders = allocate_result((n_repeats, n_rows), np.intp, advice="Use fewer rows or repeats.")
     step, latest = np.arange(n_rows), np.arange(n_rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 import types
 from typing import Any
 
@@ -11,7 +12,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from cuexplain.core.device import to_host
-from cuexplain.core.errors import InputError, InputTypeError, ModelError, UnsupportedModelError
+from cuexplain.core.errors import (
+    InputError,
+    InputTypeError,
+    ModelError,
+    UnsupportedModelError,
+    listing,
+)
+from cuexplain.core.options import seed_from
 from cuexplain.core.players import find_column
 from cuexplain.importance.metrics import Metric, quick_metric
 from cuexplain.models import libraries
@@ -32,6 +40,13 @@ def per_row(values: Any, n_rows: int, what: str) -> np.ndarray:
             f"There are {n_rows} rows but {what} has shape {values.shape}. Match them."
         )
     return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+def sklearn_seed(random_state: Any) -> int:
+    """A seed that scikit-learn takes: the user's own if it is one, so that results agree."""
+    drawn = seed_from(random_state) % 2**32
+    is_taken = isinstance(random_state, numbers.Integral) and int(random_state) < 2**32
+    return int(random_state) if is_taken else drawn
 
 
 class Scoring:
@@ -59,11 +74,14 @@ class Scoring:
         self._is_first = True
         if self._scorer is None or type(self._scorer).__name__ != "_Scorer":
             return
+        module = getattr(self._scorer._score_func, "__module__", None) or ""
+        if module.startswith("sklearn.metrics") and self.classes is not None and y.ndim == 1:
+            _check_labels(y, self.classes)
         wanted = self._scorer._response_method
         wanted = [wanted] if isinstance(wanted, str) else list(wanted)
         if not self.is_estimator:
             self.method = "predict_proba" if "predict_proba" in wanted else wanted[0]
-            takes_labels = self._scorer._score_func.__module__.endswith("._classification")
+            takes_labels = module.endswith("._classification")
             if self.classes is None and (takes_labels or self.method != "predict"):
                 self.classes = np.unique(y).tolist()
         elif self.classes is not None or not hasattr(model, "classes_"):
@@ -88,6 +106,8 @@ class Scoring:
             return on_host(getattr(self.model, self.method)(rows))
         output = on_host(self._predictor.unchecked(rows))
         output = output[:, 0] if output.shape[1:] == (1,) else output
+        if self.method != "predict" and output.dtype.kind not in "fiub":
+            raise ModelError("This scoring needs scores, not labels. Pass the model itself.")
         if self.classes is None or self.method == "decision_function":
             return output
         if self.method == "predict" and output.ndim == 1 and self._are_labels(output):
@@ -119,7 +139,14 @@ class Scoring:
 
         answer.__name__ = self.method
         setattr(answers, self.method, types.MethodType(answer, answers))
-        score = _checked(self._scorer(answers, None, self._y, **self._options))
+        try:
+            score = self._scorer(answers, None, self._y, **self._options)
+        except ValueError as error:
+            raise InputError(
+                f"The scoring cannot compare y with the model's output. Check y, or choose "
+                f"another scoring. It said: {error}"
+            ) from error
+        score = _checked(score)
         if self._is_first:
             self._is_first = False
             return self._adopt_quick_metric(output, score)
@@ -160,6 +187,15 @@ def check_scoring(scoring: Any) -> Any:
     if type(scoring).__name__ == "function" and scoring.__module__.startswith("sklearn.metrics"):
         raise InputTypeError(f"{scoring.__name__} is a metric. Wrap it in sklearn's make_scorer.")
     return scoring
+
+
+def _check_labels(y: np.ndarray, classes: list[Any]) -> None:
+    """Otherwise accuracy is 0 for every shuffle, and a ranking metric may be upside down."""
+    if set(classes).isdisjoint(y.tolist()):
+        raise InputError(
+            f"y holds {listing(dict.fromkeys(y.tolist()), 3)}, but the model's classes are "
+            f"{listing(classes)}. Label y as for training."
+        )
 
 
 def _default_scoring(model: Any) -> str | None:

@@ -13,7 +13,7 @@ from cuexplain.importance.scoring import Scoring
 from cuexplain.kernels.cpu.simd import aligned_zeros
 from cuexplain.kernels.cpu.variants import WORD
 from cuexplain.kernels.thresholds import TILE
-from cuexplain.models.ranked import RankedRows
+from cuexplain.models.ranked import RankedRows, has_own_label_rule
 from cuexplain.perturb.mixer import Mixer
 
 _MARGIN_BYTES = 256 * MIB  # of the shuffles that share one walk down the rows' own paths
@@ -39,8 +39,7 @@ class TreeOutputs:
         rows, model = self.rows, self._scoring.model
         # A few labels would not show a shifted cut-off, so its two known causes are looked for.
         if classes is not None and self._scoring.method == "predict":
-            is_cut = n_outputs == 1 and hasattr(model, "get_probability_threshold")
-            if is_cut and model.get_probability_threshold() != 0.5:
+            if has_own_label_rule(model):
                 return False
             if hasattr(model, "predict_proba"):
                 ours = self._as("predict_proba", rows.sample_margins.copy())

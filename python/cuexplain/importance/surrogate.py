@@ -16,7 +16,7 @@ from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, check_count
 from cuexplain.core.frames import make_frame
 from cuexplain.core.schema import Field
-from cuexplain.importance.scoring import on_host
+from cuexplain.importance.scoring import on_host, sklearn_seed
 from cuexplain.models.predictor import Predictor
 from cuexplain.perturb.mixer import Mixer
 from cuexplain.perturb.rows import is_unordered, labels_for, whole_table
@@ -115,7 +115,7 @@ def surrogate_tree(
     table, depth = whole_table(X), check_count("max_depth", max_depth)
     if not isinstance(test_size, numbers.Real) or not 0 < float(test_size) < 1:
         raise InputError(f"test_size must be between 0 and 1, not {test_size!r}.")
-    n_held = max(2, round(float(test_size) * table.n_rows))
+    n_held, seed = max(2, round(float(test_size) * table.n_rows)), sklearn_seed(random_state)
     if n_held >= table.n_rows:
         raise InputError(f"{table.n_rows} rows are too few to hold some out. Pass more.")
     gives_labels = response == "auto" and hasattr(model, "classes_")
@@ -142,11 +142,11 @@ def surrogate_tree(
 
     labels = labels_for(table, predictor.column_names)
     inputs, design = _design(matrix, labels, mixer.schema.fields)
-    held, fitted = np.split(np.random.default_rng(random_state).permutation(len(design)), [n_held])
+    held, fitted = np.split(np.random.default_rng(seed).permutation(len(design)), [n_held])
     kind = DecisionTreeClassifier if gives_labels else DecisionTreeRegressor
     # scikit-learn stops at a fixed least impurity, so numbers go in on a standard scale.
     centre, unit = (0, 1) if gives_labels else (target.mean(axis=0), target.std(axis=0).max() or 1)
-    tree = kind(max_depth=depth, random_state=random_state or 0)
+    tree = kind(max_depth=depth, random_state=seed)
     tree.fit(design[fitted], (target[fitted] - centre) / unit)
     imitated, wanted = tree.predict(design[held]) * unit + centre, target[held]
     answers = tree.tree_.value

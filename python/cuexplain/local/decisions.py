@@ -39,12 +39,13 @@ class Decision:
         self._predictor = predictor
         self.labels: list[Any] = []  # the text labels seen so far; a code is a position here
         self._classes: list[Any] | None = None
-        estimator = predictor.estimator
+        estimator: Any = predictor.estimator
         if not self._is_numeric and libraries.is_a(estimator, "RegressorMixin"):
             raise _needs_range()
         if not self._is_numeric and hasattr(model, "predict") and predictor.method != "predict":
             # Its own predict may use a tuned threshold, and so differ from the likeliest class.
-            self._predictor = Predictor(estimator.predict, is_gpu_model=predictor.is_gpu_model)
+            called = estimator if libraries.is_a(estimator, "Booster") else estimator.predict
+            self._predictor = Predictor(called, is_gpu_model=predictor.is_gpu_model)
 
     def __call__(self, rows: Any) -> Any:
         if self._is_numeric:

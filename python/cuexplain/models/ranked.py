@@ -23,6 +23,8 @@ from cuexplain.models.trust import LiveCheck
 _CELLS_RANKED_AT_ONCE = 2**21
 _ROWS_COMPARED = 32
 _OWN_CODE = ("sklearn", "xgboost", "lightgbm", "catboost")
+_OWN_LABEL_RULE = ("BaseSVC", "SVC", "BaseThresholdClassifier", "OneVsOneClassifier")
+_INNER_MODELS = ("best_estimator_", "final_estimator_", "estimator_", "estimator")
 MARGIN_METHODS = ("margin", "decision_function")
 
 
@@ -122,6 +124,19 @@ def _is_library_code(model: Any) -> bool:
     if type(model).__module__.partition(".")[0] not in _OWN_CODE:
         return False
     return _is_library_code(model.steps[-1][1]) if is_a(model, "Pipeline") else True
+
+
+def has_own_label_rule(model: Any) -> bool:
+    """Whether ``predict`` may give another class than the one with the highest score."""
+    if is_a(model, "Pipeline"):
+        return has_own_label_rule(model.steps[-1][1])
+    library = type(model).__module__.partition(".")[0]
+    if is_a(model, *_OWN_LABEL_RULE) or library not in (*_OWN_CODE, "cuml"):
+        return True
+    if is_a(model, "CatBoostClassifier"):
+        return bool(model.is_fitted() and model.get_probability_threshold() != 0.5)
+    inner = (getattr(model, name, None) for name in _INNER_MODELS)
+    return any(has_own_label_rule(part) for part in inner if part is not None)
 
 
 def as_rows(words: np.ndarray, n_rows: int) -> np.ndarray:

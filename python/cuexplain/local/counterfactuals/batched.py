@@ -191,9 +191,9 @@ class BatchedSearch:
                 self._try(rows)
         return best
 
-    def search(self, k: int, effort: Effort, found: Found, *, by_columns: bool = True) -> Found:
+    def search(self, k: int, effort: Effort, found: Found) -> None:
         """Add to ``found`` until it has ``k`` answers, first with new sets of columns."""
-        patience = 10 if effort.is_extended else 1
+        patience, by_columns = 10 if effort.is_extended else 1, not found.rows
         found.proved |= not len(self.free)
         while len(found.rows) < k:
             deadline = effort.share(k - len(found.rows))
@@ -204,4 +204,3 @@ class BatchedSearch:
                 by_columns = False
             else:
                 break
-        return found

@@ -14,7 +14,7 @@ from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, TooLargeError, check_count
 from cuexplain.core.options import seed_from
 from cuexplain.core.schema import Schema
-from cuexplain.core.table import SparseTable, Table, as_table, match_columns
+from cuexplain.core.table import SparseTable, Table, as_table
 from cuexplain.kernels.counterfactual_cells import nearest
 from cuexplain.local.counterfactuals.batched import BatchedSearch
 from cuexplain.local.counterfactuals.effort import Effort, Found
@@ -24,6 +24,7 @@ from cuexplain.local.counterfactuals.result import Counterfactuals
 from cuexplain.local.counterfactuals.space import Room, Space, single_columns
 from cuexplain.local.counterfactuals.trees import Demands, TreeSearch, search_cells
 from cuexplain.perturb.background import as_background
+from cuexplain.perturb.rows import labels_for
 
 _MOST_COLUMNS = 5000
 _MOST_SPARSE_CELLS = 250_000_000
@@ -110,10 +111,11 @@ class CounterfactualExplainer:
         self._trees = TreeSearch.of(judge.predictor.estimator, schema, self._sample, self._outputs)
 
         order = judge.predictor.column_order(table)
-        labels = [int(c if order is None else order[c]) for c in judge.encoded_columns]
-        labels += self._trees.categorical_columns if self._trees else []
+        coded = [int(c if order is None else order[c]) for c in judge.encoded_columns]
+        coded += self._trees.categorical_columns if self._trees else []
         self._space = Space(
             table,
+            labels_for(table, judge.predictor.column_names),
             schema,
             self._data,
             weights,
@@ -121,7 +123,7 @@ class CounterfactualExplainer:
             directions=directions,
             ranges=ranges,
             categorical=categorical,
-            coded=labels,
+            coded=coded,
             continuous=continuous,
         )
         own = chosen[:_REFERENCE_ROWS]
@@ -155,11 +157,11 @@ class CounterfactualExplainer:
             One for each row.
         """
         k, given, data = check_count("k", k), as_table(X), self.background.table
-        order = match_columns(given, data.names, data.n_columns, "data")
+        predictor = self._judge.predictor
+        order = self.background.match(given, predictor.column_names)
         if isinstance(given, SparseTable) != isinstance(data, SparseTable):
             raise InputError("X and data must both be sparse or both be dense. Convert one.")
         table = given if order is None else given.select(order)
-        predictor = self._judge.predictor
         goal = read_goal(target, output, predictor, self._outputs, self._judge.is_regressor)
         uses_trees = self._trees and not (goal.label is not None and self._judge.has_own_labels)
         demands = self._trees.demands(goal) if self._trees and uses_trees else None
@@ -218,7 +220,7 @@ class _Job:
             room, found, effort = self.rooms[row], self.found[row], self._effort(row)
             sample = self.explainer._sample
             search = BatchedSearch(self.judge, self.goal, self.space, room, sample, self._rng())
-            search.search(self.k, effort, found, by_columns=not found.rows)
+            search.search(self.k, effort, found)
             advance(self.demands is None)
         if short:
             self._check()

@@ -14,10 +14,8 @@ from cuexplain.core.table import Table
 from cuexplain.local.counterfactuals.goal import Goal
 from cuexplain.models.libraries import is_a, library_of
 from cuexplain.models.predictor import Predictor
+from cuexplain.models.ranked import has_own_label_rule
 from cuexplain.perturb.mixer import Mixer
-
-_LEAD_IS_LABEL = ("sklearn.", "xgboost.", "lightgbm.", "catboost.", "cuml.")
-_OWN_LABEL_RULE = ("BaseSVC", "SVC", "BaseThresholdClassifier", "OneVsOneClassifier")
 
 
 class Judge:
@@ -33,7 +31,8 @@ class Judge:
         predictor.column_order(table, "data")
         self.predictor, self.mixer = predictor, Mixer(predictor, table, device)
         self._labeller = None
-        estimator = final = predictor.estimator
+        estimator: Any = predictor.estimator
+        final = estimator
         while is_a(final, "Pipeline"):
             final = final.steps[-1][1]
         self.is_regressor = (
@@ -42,10 +41,7 @@ class Judge:
             and not is_a(final, "Booster")
         )
         if predictor.classes is not None and (
-            predictor.method == "predict"
-            or is_a(final, *_OWN_LABEL_RULE)
-            or not type(final).__module__.startswith(_LEAD_IS_LABEL)
-            or any(is_a(getattr(final, "estimator", None), name) for name in _OWN_LABEL_RULE)
+            predictor.method == "predict" or has_own_label_rule(estimator)
         ):
             self._labeller = make(estimator.predict)
         self.encoded_columns = _encoded_columns(estimator)

@@ -81,6 +81,7 @@ class Space:
     def __init__(
         self,
         table: Table,
+        labels: list[str],
         schema: Schema,
         data: np.ndarray,
         weights: np.ndarray,
@@ -92,7 +93,7 @@ class Space:
         coded: list[int],
         continuous: Any,
     ) -> None:
-        self.labels, self.fields = table.labels, schema.fields
+        self.labels, self.fields = labels, schema.fields
         self.is_categorical = np.array([field.is_categorical for field in self.fields])
         self.is_categorical |= self._flags(categorical) | self._flags(coded)
         self.is_immutable, is_continuous = self._flags(immutable), self._flags(continuous)
@@ -199,6 +200,13 @@ class Space:
 
     def room(self, origin: np.ndarray, is_single: np.ndarray, row: int) -> Room:
         """Raises if the constraints leave a column of this row no value at all."""
+        for column in np.flatnonzero(self.direction).tolist():
+            levels = self.fields[column].levels
+            if levels is not None and origin[column] >= len(levels):  # its code says nothing
+                raise InputError(
+                    f"In row {row}, {self.labels[column]!r} has a value that data lacks, so its "
+                    "place in the order is unknown. Add such a row to data, or drop the direction."
+                )
         with np.errstate(invalid="ignore"):
             off_step = origin % self.step > 0
         grid = Grid(np.where(off_step, 0, self.step), is_single & ~self.is_categorical)
