@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -32,6 +34,18 @@ def mean_time(work: Any, calls: int) -> float:
     return timed(lambda: [work() for _ in range(calls)])[0] / calls
 
 
+@contextlib.contextmanager
+def memory_cap(more_bytes: int) -> Iterator[None]:
+    """Has Linux refuse any allocation past this much more than the process holds now."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    held = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_DATA, (held + more_bytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
 def run(quick: bool = False) -> Iterator[Result]:
     import polars
     import shap
@@ -45,6 +59,18 @@ def run(quick: bool = False) -> Iterator[Result]:
     )
     yield Result("One row on a ready explainer, XGBoost 100 x depth 6", "XGBoost", *times, 2, "µs")
 
+    loans, rate = data.loans()
+    for family in ("XGBoost", "LightGBM"):
+        fitted = models.fit(family, loans, rate, 100, 6 if family == "XGBoost" else 31)
+        sides = (
+            cuexplain.TreeExplainer(fitted, n_jobs=1).shap_values,
+            models.library(family, fitted),
+        )
+        times = (1e6 * mean_time(functools.partial(side, loans[:1]), 200) for side in sides)
+        yield Result(
+            f"One row of a frame, {loans.shape[1]} columns with categories", family, *times, 2, "µs"
+        )
+
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(Path(folder, "model.ubj"))
         np.save(Path(folder, "rows.npy"), X[:100])
@@ -53,6 +79,7 @@ def run(quick: bool = False) -> Iterator[Result]:
             command = [sys.executable, "-c", _START.format(package)]
             subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)
 
+        start("cuexplain")  # fills the cache of compiled kernels
         ours, theirs = (
             timed(functools.partial(start, name), 5)[0] for name in ("cuexplain", "shap")
         )
@@ -97,8 +124,20 @@ def run(quick: bool = False) -> Iterator[Result]:
             f"Ten times the {what}", "eleven times the time", timed(more)[0], 11 * timed(less)[0], 1
         )
 
-    tracemalloc.start()
-    values = cuexplain.TreeExplainer(model).shap_values(data.repeated(X, 40 * len(X)))
-    working = (tracemalloc.get_traced_memory()[1] - values.nbytes - 40 * X.nbytes) / 2**20
-    tracemalloc.stop()
-    yield Result(f"Working memory for {len(values):,} rows", "limit", working, 256, 1, "MiB")
+    rows = data.repeated(X, 40 * len(X))
+    for what, explain, some, limit in [
+        (f"{len(rows):,} rows", models.ours(model, n_jobs=None), rows, 256),
+        (
+            "1,000 x depth 8, a background of 100,000, a budget of 64 MiB",
+            models.ours(large, X, memory_budget=64 * 2**20, n_jobs=None),
+            X[:20_000],
+            256 + 64,
+        ),
+    ]:
+        with memory_cap(8 * some.size + limit * 2**20):
+            tracemalloc.start()
+            result_bytes = explain(some).nbytes
+            working = (tracemalloc.get_traced_memory()[1] - result_bytes) / 2**20
+            tracemalloc.stop()
+        note = "completes with the limit enforced"
+        yield Result(f"Working memory, {what}", "limit", working, limit, 1, "MiB", note)

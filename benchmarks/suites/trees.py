@@ -44,41 +44,46 @@ def numbers(source: str, quick: bool) -> tuple[np.ndarray, np.ndarray]:
     return data.as_numbers(frame)[kept], y[kept]
 
 
-def run(quick: bool = False) -> Iterator[Result]:
+def compare(
+    family: str, source: str, trees: int, size: int | None, target: float, quick: bool
+) -> Iterator[Result]:
+    """Against the library's own code first."""
     fill = 0.02 if quick else 1.0
-    cases = CASES[:2] if quick else CASES + [LARGE] * bool(os.environ.get("BENCHMARK_LARGE"))
-    for family, source, trees, size, target in cases:
-        X, y = numbers(source, quick)
-        model, case = models.fit(family, X, y, trees, size), title(family, source, trees, size)
-        explain = models.ours(model)
-        want, ours = explain(X[:16]), per_row(explain, X, fill)
-        peers: dict[str, Any] = {}
-        if family != "Random forest":
-            peers[family] = models.library(family, model), target
-        peers["shap"] = models.shap(model), target if family == "Random forest" else 5
-        for name, (peer, least) in peers.items():
-            check_agreement(want, peer(X[:16]))
-            yield Result(case, name, ours, per_row(peer, X, fill), least, "µs/row")
-        if installed("woodelf") and trees < 1000:
-            peer = models.woodelf(model)
-            sizes = [500] if quick else [200, 1000] if size is None else [50_000, 300_000]
-            theirs = min(per_row(peer, X, 0, n) for n in sizes)
-            yield Result(case, "Woodelf", ours, theirs, 5, "µs/row")
-        if (trees, size) == (100, 8):
-            rows = data.repeated(X, 200_000)
-            one, two = (
-                timed(functools.partial(models.ours(model, n_jobs=n), rows), 4)[0] for n in (1, 2)
-            )
-            yield Result(f"{case}: two threads", "one thread", two, one, 1.8)
-            single = per_row(models.ours(model, dtype="float32"), X, fill)
-            yield Result(f"{case}: float32", "float64", single, ours, None, "µs/row")
+    X, y = numbers(source, quick)
+    model, case = models.fit(family, X, y, trees, size), title(family, source, trees, size)
+    explain = models.ours(model)
+    want, ours = explain(X[:16]), per_row(explain, X, fill)
+    peers: dict[str, Any] = {}
+    if family != "Random forest":
+        peers[family] = models.library(family, model), target
+    peers["shap"] = models.shap(model), target if family == "Random forest" else 5
+    for name, (peer, least) in peers.items():
+        check_agreement(want, peer(X[:16]))
+        yield Result(case, name, ours, per_row(peer, X, fill), least, "µs/row")
+    if installed("woodelf") and trees < 1000:
+        peer = models.woodelf(model)
+        sizes = [500] if quick else [200, 1000] if size is None else [50_000, 300_000]
+        theirs = min(per_row(peer, X, 0, n) for n in sizes)
+        yield Result(case, "Woodelf", ours, theirs, 5, "µs/row")
+    if (trees, size) == (100, 8):
+        rows = data.repeated(X, 200_000)
+        one, two = (
+            timed(functools.partial(models.ours(model, n_jobs=n), rows), 4)[0] for n in (1, 2)
+        )
+        yield Result(f"{case}: two threads", "one thread", two, one, 1.8)
+        single = per_row(models.ours(model, dtype="float32"), X, fill)
+        yield Result(f"{case}: float32", "float64", single, ours, None, "µs/row")
 
+
+def run(quick: bool = False) -> Iterator[Result]:
+    for case in CASES[:2] if quick else CASES + [LARGE] * bool(os.environ.get("BENCHMARK_LARGE")):
+        yield from compare(*case, quick)
     if installed("catboost"):
         X, y = numbers("flights", quick)
         model = models.fit("CatBoost", X, y, 20 if quick else 300, 6)
         explain, peer = models.ours(model), models.library("CatBoost", model)
         check_agreement(explain(X[:2000]), peer(X[:2000]))
-        times = (timed(functools.partial(side, X[:50_000]), fill)[0] for side in (explain, peer))
+        times = (timed(functools.partial(side, X[:50_000]))[0] for side in (explain, peer))
         yield Result("CatBoost 300 x depth 6, flights, 50,000 rows", "CatBoost", *times, 10)
 
 
