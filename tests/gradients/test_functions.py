@@ -197,3 +197,16 @@ def test_plain_function_does_not_import_torch():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_array_borrows_the_baselines_names_and_outputs_may_be_an_array():
+    explainer = IntegratedGradients(lambda rows: rows * 2, pd.DataFrame({"a": [0.0], "b": [0.0]}))
+    explanation = explainer(np.array([[1.0, 3.0]]), outputs=np.array(1))
+    assert explanation.feature_names == ["a", "b"]
+    np.testing.assert_allclose(explanation.values, [[0, 6]], atol=1e-8)
+
+
+def test_times_are_not_read_as_counts_of_their_unit():
+    explainer = IntegratedGradients(lambda rows: rows["t"], pd.DataFrame({"t": [0.0]}))
+    with pytest.raises(CuexplainError, match="times in column 't'"):
+        explainer(pd.DataFrame({"t": pd.to_datetime(["2020-01-01"])}))

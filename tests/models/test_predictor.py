@@ -1,4 +1,6 @@
 import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -66,3 +68,26 @@ def test_a_pipelines_raw_response_is_its_boosters_margin():
     predictor = Predictor(model, "raw")
     assert predictor.scale == "margin"
     np.testing.assert_array_equal(predictor(X)[:, 0], model.predict(X, output_margin=True))
+
+
+def test_a_module_is_called_as_one_whatever_methods_it_has():
+    torch = pytest.importorskip("torch")
+    module = torch.nn.Linear(3, 2)
+    module.predict = None
+    wanted = module(torch.tensor(X.to_numpy(np.float32))).detach().numpy()
+    for model in (module, module.forward):
+        np.testing.assert_allclose(Predictor(model)(X), wanted, atol=1e-6)
+
+
+def test_a_call_that_ends_does_not_turn_dropout_on_under_another():
+    torch = pytest.importorskip("torch")
+    module = torch.nn.Dropout(0.5)
+    module.register_forward_pre_hook(lambda *_: time.sleep(0.002))
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(Predictor(module), [np.ones((8, 3))] * 20))
+    assert (np.array(outputs) == 1).all() and module.training
+
+
+def test_a_single_row_may_lose_its_axis():
+    assert Predictor(np.squeeze)(np.array([[3.0]])).tolist() == [[3]]
+    assert Predictor(np.squeeze)(np.array([[3.0, 4.0]])).tolist() == [[3, 4]]

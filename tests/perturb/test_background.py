@@ -62,3 +62,15 @@ def test_independent_keeps_every_row_unless_asked_and_weights_follow_their_rows(
     masker = cx.maskers.Independent(cx.Background(ROWS, ROWS[:, 1]), max_samples=20)
     assert len(masker) == 20
     np.testing.assert_allclose(masker.weights, masker.data[:, 1] / masker.data[:, 1].sum())
+
+
+def test_weights_stay_with_their_rows_without_a_seed():
+    weighted = cx.Background(ROWS, ROWS[:, 1])
+    some = cx.maskers.Independent(weighted, 5, random_state=None)
+    np.testing.assert_allclose(some.weights, some.data[:, 1] / some.data[:, 1].sum())
+
+
+@pytest.mark.parametrize("summarise", [cx.sample, cx.kmeans])
+def test_a_bad_seed_is_named(summarise):
+    with pytest.raises(cx.CuexplainError, match="random_state"):
+        summarise(ROWS, 3, random_state=-1)

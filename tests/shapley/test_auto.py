@@ -1,7 +1,9 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, StackingRegressor
@@ -75,3 +77,32 @@ def test_a_forced_method_may_not_change_the_quantity():
     model = LogisticRegression().fit(X, y)
     with pytest.raises(UnsupportedModelError, match="predict_proba"):
         Explainer(model.predict_proba, X, algorithm="linear")
+
+
+class Floored(Ridge):
+    def predict(self, X):
+        return np.maximum(super().predict(X), 0)
+
+
+def test_agreeing_on_the_background_does_not_make_a_model_linear():
+    floored = Floored().fit(X, X[:, 0])
+    labels = LogisticRegression(fit_intercept=False).fit(X, y).predict
+    for model, function, data in [
+        (floored, floored.predict, abs(X[:3]) + 1),
+        (labels, labels, np.zeros((1, 4))),
+    ]:
+        truth = shapley(function, X[:6], data)
+        np.testing.assert_allclose(Explainer(model, data).shap_values(X[:6]), truth, atol=1e-12)
+
+
+def test_groups_are_those_given_at_construction():
+    groups = {"pair": [0, 1]}
+    explainer = Explainer(Ridge().fit(X, y), X[:3], groups=groups)
+    groups["pair"][:] = [2, 3]
+    assert explainer(pd.DataFrame(X[:1], columns=list("abcd"))).feature_names == ["pair", "c", "d"]
+
+
+def test_xgboost_in_a_pipeline_is_not_given_sparse_rows_as_dense():
+    model = make_pipeline(pytest.importorskip("xgboost").XGBRegressor(n_estimators=1)).fit(X, y)
+    with pytest.raises(InputError, match="both sparse or both dense"):
+        Explainer(model, X[:3], algorithm="exact")(scipy.sparse.csr_matrix(X[:1]))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +19,17 @@ from cuexplain.core.table import FrameTable, SparseTable, Table
 
 @dataclass(frozen=True)
 class Field:
-    """How one column is held in the matrix: as itself, or as a position in ``levels``."""
+    """How one column is held in the matrix: as itself, or as a position in ``levels``.
+
+    ``gap`` holds the column's spelling of "missing", if its dtype allows several and it showed one:
+    a model may tell None from NaN. ``is_blank`` says that it had no value to tell its kind by.
+    """
 
     kind: Kind
     levels: np.ndarray | None = None
     time_dtype: np.dtype | None = None
+    gap: tuple[Any, ...] = dataclasses.field(default=(), compare=False)
+    is_blank: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def is_categorical(self) -> bool:
@@ -55,10 +63,13 @@ class Schema:
             kind = from_array(np.empty(0, table.native.dtype), 0).kind
             return Schema(template, (Field(kind),) * table.n_columns)
         fields = []
-        for position in range(table.n_columns):
+        for position, cells in enumerate(_object_columns(table)):
             column = table.column(position)
             column = column if column.fits_float64 else column.with_levels()
-            fields.append(Field(column.kind, column.levels, column.time_dtype))
+            field = Field(column.kind, column.levels, column.time_dtype)
+            if column.kind == "float" or cells is not None:
+                field = _described(field, table, position, column, cells)
+            fields.append(field)
         return Schema(template, tuple(fields))
 
     @property
@@ -68,15 +79,36 @@ class Schema:
 
     def widened(self, table: Table) -> Schema:
         """This schema with ``table``'s new levels added. Matrices encoded before stay valid."""
-        fields = list(self.fields)
-        for position, field in enumerate(self.fields):
+        fields = []
+        for position, cells in enumerate(_object_columns(table)):
+            field, column = self.fields[position], table.column(position)
+            if field.is_blank and column.levels is not None:
+                field = Field("text", column.levels[:0], gap=field.gap)
+            self._check_times(field, table, position, column)
+            if not field.gap and (column.kind == "float" or cells is not None):
+                gap = _described(field, table, position, column, cells).gap
+                field = dataclasses.replace(field, gap=gap) if gap else field
             if field.levels is not None:
-                column = table.column(position).with_levels()
+                column = column.with_levels()
                 assert column.levels is not None
                 new = column.present_levels() & (positions_in(column.levels, field.levels) < 0)
                 levels = np.concatenate([field.levels, column.levels[new]])
-                fields[position] = dataclasses.replace(field, levels=levels)
+                field = dataclasses.replace(field, levels=levels)
+            fields.append(field)
         return Schema(self.template, tuple(fields))
+
+    def _check_times(self, field: Field, table: Table, position: int, column: Column) -> None:
+        """Times are held as counts, which would pass for numbers or for times of another sort."""
+        kinds = {field.kind, column.kind}
+        if "datetime" not in kinds or kinds & {"text", "category"}:
+            return
+        wanted = _sort_of(self.template, position, field.time_dtype)
+        found = _sort_of(table, position, column.time_dtype)
+        if found != wanted and _known(column).any():
+            raise InputError(
+                f"Column {table.label(position)!r} holds {found}, but the background's holds "
+                f"{wanted}. Convert one of them."
+            )
 
     def encode(self, table: Table) -> Array:
         """A new C-ordered matrix on ``table``'s device: float32 if all of it is, else float64.
@@ -108,7 +140,7 @@ class Schema:
         if self.is_plain and template.is_numeric:
             matrix = matrix if keep_device else _moved(matrix, template)
             return _narrowed(matrix, template.native.dtype)
-        cells = cell_values(to_host(matrix), self.fields)
+        cells = _spelled(to_host(matrix), self.fields)
         return (
             cells.astype(template.native.dtype.kind)
             if template.native.dtype.kind in "US"
@@ -118,6 +150,45 @@ class Schema:
 
 def _floats(table: Table) -> bool:
     return bool(table.native.dtype.kind == "f")
+
+
+def _known(column: Column) -> Array:
+    return column.values == column.values if column.levels is None else column.values >= 0
+
+
+def _object_columns(table: Table) -> list[np.ndarray | None]:
+    """The cells of each column that holds Python objects, and None for each other column."""
+    native, positions = table.native, range(table.n_columns)
+    if not isinstance(table, FrameTable):
+        return [native[:, p] if native.dtype == object else None for p in positions]
+    if not table.is_pandas_like or table.device.is_gpu or table.is_numeric:
+        return [None] * table.n_columns
+    are_objects = [isinstance(d, np.dtype) and d.kind == "O" for d in native.dtypes.tolist()]
+    return [native.iloc[:, p].to_numpy() if are_objects[p] else None for p in positions]
+
+
+def _described(
+    field: Field, table: Table, position: int, column: Column, cells: np.ndarray | None
+) -> Field:
+    """``field`` with what the column's dtype does not tell."""
+    known, kind = _known(column), field.kind
+    if cells is not None and kind == "integer" and known.any():
+        kind = "boolean" if isinstance(cells[known.argmax()], (bool, np.bool_)) else kind
+    if known.all():
+        return field if kind == field.kind else dataclasses.replace(field, kind=kind)
+    gap: tuple[Any, ...] = ()
+    if cells is not None:
+        gap = (cells[known.argmin()],)
+    elif isinstance(table, FrameTable) and not table.is_pandas_like:
+        gap = (None if table.frame.get_column(table.keys[position]).null_count() else np.nan,)
+    return dataclasses.replace(field, kind=kind, gap=gap, is_blank=not known.any())
+
+
+def _sort_of(table: Table, position: int, time_dtype: np.dtype | None) -> str:
+    if time_dtype is None or time_dtype.kind == "m":
+        return "numbers" if time_dtype is None else "durations"
+    dtype = table.frame.schema[table.keys[position]] if isinstance(table, FrameTable) else None
+    return f"times with{'' if getattr(dtype, 'time_zone', None) else 'out'} a time zone"
 
 
 def _has_huge_cells(matrix: Array) -> bool:
@@ -144,6 +215,15 @@ def cell_values(matrix: np.ndarray, fields: tuple[Field, ...]) -> np.ndarray:
         elif field.kind != "float":
             dtype = np.dtype(bool if field.kind == "boolean" else np.int64)
             cells[..., position][known] = _narrowed(numbers[known], dtype).astype(object)
+    return cells
+
+
+def _spelled(matrix: np.ndarray, fields: tuple[Field, ...]) -> np.ndarray:
+    """:func:`cell_values`, with each column's own spelling of "missing"."""
+    cells = cell_values(matrix, fields)
+    for position, field in enumerate(fields):
+        if field.gap:
+            cells[np.isnan(matrix[:, position]), position] = field.gap[0]
     return cells
 
 
@@ -196,7 +276,8 @@ def _build_frame(template: FrameTable, fields: tuple[Field, ...], matrix: Array)
     dtypes = template.native.dtypes.tolist()
     # cuDF refuses copy=False, and its category dtype does not hash.
     sharing = {} if template.device.is_gpu else {"copy": False}
-    if dtypes and all(isinstance(d, np.dtype) and d == matrix.dtype for d in dtypes):
+    is_uniform = dtypes and all(isinstance(d, np.dtype) and d == matrix.dtype for d in dtypes)
+    if is_uniform and all(field.levels is None for field in fields):
         return library.DataFrame(matrix, columns=template.native.columns, **sharing)
     by_column = array_module(matrix).ascontiguousarray(matrix.T)
     built = {
@@ -220,30 +301,45 @@ def _times(numbers: Array, field: Field) -> Array:
 
 def _pandas_like_values(library: Any, dtype: Any, field: Field, numbers: Array) -> Any:
     on_host = isinstance(numbers, np.ndarray)
+    if on_host and isinstance(dtype, np.dtype) and (dtype.kind == "O" or field.kind == "text"):
+        return library.Series(_spelled(numbers[:, None], (field,))[:, 0], dtype=object)
     if field.levels is not None:
         if str(dtype) == "category":
             if len(field.levels) > len(dtype.categories):
                 dtype = library.CategoricalDtype(list(field.levels), dtype.ordered)
             if on_host:
                 return library.Categorical.from_codes(_codes(numbers, -1), dtype=dtype)
-        missing = [np.nan if on_host else None] * bool((numbers != numbers).any())
-        levels = library.Series(
-            [*field.levels, *missing], dtype=None if field.time_dtype else dtype
-        )
-        if field.time_dtype is None:
-            return levels.take(_codes(numbers, len(field.levels))).reset_index(drop=True)
+        missing = [None] * bool((numbers != numbers).any())
+        with _holding(dtype):
+            levels = library.Series(
+                [*field.levels, *missing], dtype=None if field.time_dtype else dtype
+            )
         series = levels.take(_codes(numbers, len(field.levels))).reset_index(drop=True)
+        if field.time_dtype is None:
+            return series
     elif field.time_dtype is not None:
         series = library.Series(_times(to_host(numbers), field))
-    elif isinstance(dtype, np.dtype) and dtype.kind != "O" and on_host:
+    elif isinstance(dtype, np.dtype) and on_host:
         return _narrowed(numbers, dtype)
     else:
         series = library.Series(numbers)
-        if not _fits(numbers, getattr(dtype, "numpy_dtype", dtype)):
+        is_blank = field.is_blank and not (numbers == numbers).any()
+        if not (is_blank or _fits(numbers, getattr(dtype, "numpy_dtype", dtype))):
             return series
     if getattr(dtype, "tz", None) is not None:
         series = series.dt.tz_localize("UTC")
     return series.astype(dtype)
+
+
+@contextlib.contextmanager
+def _holding(dtype: Any) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"X has values that the background's {dtype} column cannot hold "
+            f"({str(error).splitlines()[0]}). Give both the same dtypes."
+        ) from error
 
 
 def _fits(numbers: Array, dtype: Any) -> bool:
@@ -261,17 +357,22 @@ def _arrow_like_series(
     native_dtype = (
         template.native.schema[key] if is_polars else template.native.schema.field(key).type
     )
+    is_null = str(native_dtype).lower() == "null"
+    outgrows_null = is_null and not np.isnan(numbers).all()
+    to_null = not (dtype.is_float() and field.gap and isinstance(field.gap[0], float))
 
     def series(values: Any, dtype: Any = None) -> Any:
         if is_polars:
-            return library.Series(key, values, dtype, nan_to_null=True)
-        return library.chunked_array([library.array(values, dtype, from_pandas=True)])
+            return library.Series(key, values, dtype, nan_to_null=to_null)
+        return library.chunked_array([library.array(values, dtype, from_pandas=to_null)])
 
     if field.levels is not None and field.time_dtype is None:
         if dtype == nw.Enum and is_polars:
             native_dtype = library.Enum(list(field.levels))
-        levels = nw.from_native(series([*field.levels, None], native_dtype), series_only=True)
-        return levels[_codes(numbers, len(field.levels))].to_native()
+        with _holding(native_dtype):
+            levels = series([*field.levels, None], None if is_null else native_dtype)
+        codes = _codes(numbers, len(field.levels))
+        return nw.from_native(levels, series_only=True)[codes].to_native()
     if field.levels is not None:
         times = np.array([*field.levels, "NaT"], field.time_dtype)
         native = series(times[_codes(numbers, len(field.levels))]).cast(native_dtype)
@@ -280,6 +381,6 @@ def _arrow_like_series(
     else:
         native = series(np.ascontiguousarray(numbers))
         plain = "bool" if dtype == nw.Boolean else str(dtype).lower()
-        if plain not in np.sctypeDict or _fits(numbers, np.dtype(plain)):
-            native = native.cast(native_dtype) if field.kind != "text" else native
+        if not outgrows_null and (plain not in np.sctypeDict or _fits(numbers, np.dtype(plain))):
+            native = native.cast(native_dtype)
     return native

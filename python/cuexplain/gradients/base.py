@@ -136,12 +136,15 @@ class GradientMethod(abc.ABC):
         names = self._function.output_names
         if names is None and outputs is not None:
             names = list(range(len(self._expected)))
+        labels = self._labels
+        if labels is None and self._reference.names and rows.table and rows.table.names is None:
+            labels = list(self._reference.names)
         with rows.device.active():
             return rows.explanation(
                 values,
                 self._expected[chosen],
                 errors,
-                self._labels,
+                labels,
                 output_names=[names[k] for k in chosen] if names and len(chosen) > 1 else None,
                 method=self._method,
                 scale=self._function.scale,
@@ -195,6 +198,7 @@ class GradientMethod(abc.ABC):
         count = len(self._expected)
         if outputs is None:
             return np.arange(count)
+        outputs = outputs.tolist() if hasattr(outputs, "tolist") else outputs
         keys = [outputs] if isinstance(outputs, (str, numbers.Number)) else list(outputs)
         labels = [str(name) for name in self._function.output_names or range(count)]
         if not keys:

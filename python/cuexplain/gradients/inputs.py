@@ -30,6 +30,16 @@ class Rows:
     order: np.ndarray | None = None
     is_row: bool = False
 
+    def __post_init__(self) -> None:
+        table = self.table
+        if table is None or table.is_numeric:
+            return
+        if times := [p for p in range(table.n_columns) if table.column(p).kind == "datetime"]:
+            raise InputError(
+                f"{self.what} has times in column {listing(map(table.label, times))}, and a "
+                "gradient method needs numbers. Convert them, or use KernelExplainer."
+            )
+
     @property
     def table(self) -> Table | None:
         return self.source if isinstance(self.source, Table) else None

@@ -6,7 +6,6 @@ import contextlib
 import copy
 import math
 import re
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,9 +16,7 @@ from cuexplain.core.batching import check_n_jobs, thread_count
 from cuexplain.core.device import Array, Device, cupy, is_device_array, to_host
 from cuexplain.core.errors import DeviceError, ModelError
 from cuexplain.gradients.inputs import Reference
-
-# Training flags and torch's settings are shared by all threads, so one call at a time changes them.
-_SETTINGS_LOCK = threading.RLock()
+from cuexplain.models.predictor import TORCH_LOCK
 
 
 class Network:
@@ -59,7 +56,7 @@ class Network:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with _SETTINGS_LOCK, contextlib.ExitStack() as stack:
+        with TORCH_LOCK, contextlib.ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())
             stack.enter_context(torch.autocast("cuda" if self.is_gpu else "cpu", enabled=False))

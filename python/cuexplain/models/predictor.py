@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import threading
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -16,6 +17,8 @@ from cuexplain.core.table import FrameTable, Table, as_table
 from cuexplain.models import libraries
 
 RESPONSES = ("auto", "raw", "probability")
+# Training flags and torch's settings are shared by all threads, so one call at a time changes them.
+TORCH_LOCK = threading.RLock()
 
 
 class Predictor:
@@ -54,12 +57,13 @@ class Predictor:
         check_choice("response", response, RESPONSES)
         owner = getattr(model, "__self__", None)
         self._function: Callable[[Any], Any]
-        if hasattr(model, "predict") or hasattr(model, "decision_function"):
+        module = owner if getattr(model, "__name__", None) == "forward" else model
+        if libraries.library_of(module) == "torch":
+            self.estimator, self.method = module, "forward"
+            self._function = functools.partial(_call_module, module)
+        elif hasattr(model, "predict") or hasattr(model, "decision_function"):
             self.estimator = libraries.fitted_model(model)
             self.method, self._function = _choose_method(self.estimator, response)
-        elif libraries.library_of(model) == "torch":
-            self.estimator, self.method = model, "forward"
-            self._function = functools.partial(_call_module, model)
         elif callable(model) and not isinstance(model, type):
             self.estimator = libraries.fitted_model(owner) if hasattr(owner, "predict") else None
             self.method, self._function = getattr(model, "__name__", "function"), model
@@ -103,6 +107,11 @@ class Predictor:
         if self.column_names is None:
             return None
         return libraries.match_model_columns(table, self.column_names, len(self.column_names), what)
+
+
+def last_step(model: Any) -> Any:
+    """The estimator at the end of a pipeline; any other model as it is."""
+    return last_step(model.steps[-1][1]) if libraries.is_a(model, "Pipeline") else model
 
 
 def _choose_method(model: Any, response: str) -> tuple[str, Callable[[Any], Any]]:
@@ -158,15 +167,15 @@ def _call_module(module: Any, rows: Any) -> Any:
     array = table.numbers() if array is None or hasattr(array, "toarray") else array
     tensor = torch.from_dlpack(array) if is_device_array(array) else torch.tensor(array)
     like = next(module.parameters(), tensor)
-    training = [part for part in module.modules() if part.training]
-    try:  # in training mode, dropout and batch statistics would tie rows to each other
-        for part in training:
-            part.training = False
-        with torch.no_grad():
+    with TORCH_LOCK, torch.no_grad():
+        training = [part for part in module.modules() if part.training]
+        try:  # in training mode, dropout and batch statistics would tie rows to each other
+            for part in training:
+                part.training = False
             return module(tensor.to(like.device, like.dtype))
-    finally:
-        for part in training:
-            part.training = True
+        finally:
+            for part in training:
+                part.training = True
 
 
 def _checked(output: Any, n_rows: int) -> Array:
@@ -180,6 +189,8 @@ def _checked(output: Any, n_rows: int) -> Array:
         output = cupy().asarray(output) if is_device_array(output) else np.asarray(output)
     except ValueError as error:
         raise ModelError(f"The model must return an array of numbers: {error}") from error
+    if n_rows == 1 and output.ndim < 2:  # squeeze() drops the axis of a single row
+        output = output.reshape(1, -1)
     if output.ndim not in (1, 2) or output.shape[0] != n_rows or 0 in output.shape[1:]:
         raise ModelError(
             f"The model returned shape {output.shape} for {n_rows} rows. "

@@ -80,6 +80,15 @@ def as_background(data: Any, masker: Any = None) -> Background:
 def sample(X: Any, nsamples: int = 100, random_state: int | None = 0) -> Any:
     """At most ``nsamples`` rows of ``X``, drawn without replacement, as the same kind of table."""
     table = as_table(X)
-    count = min(check_count("nsamples", nsamples), table.n_rows)
-    chosen = np.random.default_rng(random_state).choice(table.n_rows, count, replace=False)
-    return table.rows(np.sort(chosen)).native
+    return table.rows(draw(table.n_rows, check_count("nsamples", nsamples), random_state)).native
+
+
+def draw(n_rows: int, most: int, random_state: Any) -> np.ndarray:
+    """The sorted positions of at most ``most`` random rows."""
+    return np.sort(generator(random_state).choice(n_rows, min(most, n_rows), replace=False))
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if not isinstance(random_state, (np.random.Generator, np.random.RandomState, type(None))):
+        check_count("random_state", random_state, 0)
+    return np.random.default_rng(random_state)  # type: ignore[arg-type]

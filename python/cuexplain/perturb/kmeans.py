@@ -14,7 +14,7 @@ from cuexplain.core.device import Array, array_module, choose_device, to_host
 from cuexplain.core.errors import InputError, check_count
 from cuexplain.core.schema import Field, Schema
 from cuexplain.core.table import SparseTable, Table, as_table
-from cuexplain.perturb.background import Background
+from cuexplain.perturb.background import Background, generator
 from cuexplain.perturb.clustering import Clustering, usable_device
 
 _LEVEL_DIMENSIONS = 16  # more levels than this get random directions in place of an axis each
@@ -105,7 +105,7 @@ def _summarise(
         raise InputError("X is empty. Pass at least one row and one column.")
     repays = table.n_rows * table.n_columns * k >= _REPAYS_TRANSFER
     device = choose_device(request, table.device, repays_transfer=repays)
-    rng, schema, xp = np.random.default_rng(random_state), Schema.of(table), table.device.xp
+    rng, schema, xp = generator(random_state), Schema.of(table), table.device.xp
     if isinstance(table, SparseTable):
         labels, sizes = _renumbered(_sparse_labels(table.native, k, rng))
         return schema.decode(_sparse_centres(table, labels, sizes, round_values)), sizes, labels

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from cuexplain.perturb.background import Background, sample
+from cuexplain.core.errors import check_count
+from cuexplain.core.table import as_table
+from cuexplain.perturb.background import Background, draw
 
 
 class Independent(Background):
@@ -12,9 +14,8 @@ class Independent(Background):
 
     def __init__(self, data: Any, max_samples: int | None = None, random_state: int = 0) -> None:
         weights = data.weights if isinstance(data, Background) else None
-        data = data.table if isinstance(data, Background) else data
+        table = data.table if isinstance(data, Background) else as_table(data, "The background")
         if max_samples is not None:
-            data = sample(data, max_samples, random_state)
-            if weights is not None:  # the same seed draws the same rows
-                weights = sample(weights[:, None], max_samples, random_state)[:, 0]
-        super().__init__(data, weights)
+            chosen = draw(table.n_rows, check_count("max_samples", max_samples), random_state)
+            table, weights = table.rows(chosen), None if weights is None else weights[chosen]
+        super().__init__(table, weights)

@@ -15,7 +15,7 @@ from cuexplain.core.errors import InputError, ModelError
 from cuexplain.core.schema import Schema
 from cuexplain.core.table import FrameTable, SparseTable, Table
 from cuexplain.models import libraries
-from cuexplain.models.predictor import Predictor
+from cuexplain.models.predictor import Predictor, last_step
 from cuexplain.perturb import sparse
 
 # A batch's most bytes and rows. A model's own arrays are a multiple of its input (a layer of 256
@@ -41,11 +41,9 @@ class Mixer:
         mixer = mixer.widened(X)        # X, with its columns in data's order, may have new levels
         rows = mixer.encode(X)
         mixer.predict(rows)                                 # (rows, outputs)
-        mixer.cross(rows, background, masks)                # (rows, masks, outputs)
-        mixer.cross_mean(rows, background, masks)           # (masks, outputs)
-        mixer.paired(rows, rows, mask, second_rows=order)   # (rows, outputs)
+        mixer.cross_blocks(rows, background, masks)         # batches of (rows, masks, outputs)
+        mixer.paired(rows, background, masks, order)        # (len(order), outputs)
 
-    The ``*_blocks`` methods yield the same predictions a batch at a time, for other reductions.
     The model is always called from the caller's thread, on rows that it may keep or overwrite.
 
     Parameters
@@ -77,12 +75,17 @@ class Mixer:
 
     def widened(self, table: Table) -> Mixer:
         """A mixer that can also encode ``table``. Matrices encoded before stay valid."""
-        return self if self.schema.is_plain else self._with(schema=self.schema.widened(table))
+        is_pandas_or_array = not isinstance(table, FrameTable) or table.is_pandas_like
+        if self.schema.is_plain and table.is_numeric and is_pandas_or_array:
+            return self
+        schema = self.schema.widened(table)
+        needs_host = not (schema.is_plain or schema.template.device.is_gpu)
+        return self._with(schema=schema, _model_device=CPU if needs_host else self._model_device)
 
     def check_sparseness(self, table: Table) -> None:
         """Raise if the model would read ``table`` otherwise once it is of this mixer's kind."""
         differs = isinstance(table, SparseTable) != isinstance(self.schema.template, SparseTable)
-        if differs and libraries.library_of(self.predictor.estimator) == "xgboost":
+        if differs and libraries.library_of(last_step(self.predictor.estimator)) == "xgboost":
             raise InputError(
                 "XGBoost reads what a sparse matrix leaves out as missing, not as 0. "
                 "Pass X and the background both sparse or both dense, as in training."
@@ -145,18 +148,16 @@ class Mixer:
         )
         return self._gather(blocks, (len(matrix),), advance)
 
-    def cross_blocks(
-        self, first: Array, second: Array, masks: Array, second_rows: Array | None = None
-    ) -> Iterator[Block]:
+    def cross_blocks(self, first: Array, second: Array, masks: Array) -> Iterator[Block]:
         """Every row of ``first`` under every entry of a design, a batch at a time.
 
-        Entry ``e`` is ``masks[e]`` with ``second[second_rows[e]]``, by default with ``second[e]``.
-        A one-dimensional mask serves every entry. Yields ``(rows, entries, predictions)``: two
-        slices and a (rows, entries, outputs) array. A row's entries all come before later rows'.
+        Entry ``e`` is ``masks[e]`` with ``second[e]``. A one-dimensional mask serves every entry.
+        Yields ``(rows, entries, predictions)``: two slices and a (rows, entries, outputs) array.
+        A row's entries all come before later rows'.
         """
         first, second = self._sources(first, second)
-        second_rows = self._positions(second_rows, len(second))
-        masks, n_entries = self._masks(masks), len(second_rows)
+        masks, n_entries = self._masks(masks), len(second)
+        second_rows = self.device.put(np.arange(n_entries), np.int64)
         if len(masks) not in (1, n_entries):
             raise InputError(f"There are {len(masks)} masks for {n_entries} entries.")
         mix, xp = kernels.twin("mix", self.device), self.device.xp
@@ -171,86 +172,27 @@ class Mixer:
                     predictions = self._call(mixed)
                 yield rows, entries, predictions.reshape(-1, count, predictions.shape[1])
 
-    def cross(
-        self,
-        first: Array,
-        second: Array,
-        masks: Array,
-        second_rows: Array | None = None,
-        advance: Advance | None = None,
-    ) -> Array:
-        """All of :meth:`cross_blocks` as (rows, entries, outputs). ``advance`` counts rows."""
-        blocks = self.cross_blocks(first, second, masks, second_rows)
-        shape = len(first), len(second if second_rows is None else second_rows)
-        return self._gather((((r, e), block) for r, e, block in blocks), shape, advance)
-
-    def cross_mean(
-        self,
-        first: Array,
-        second: Array,
-        masks: Array,
-        second_rows: Array | None = None,
-        weights: Array | None = None,
-        advance: Advance | None = None,
-    ) -> Array:
-        """:meth:`cross` averaged over the rows of ``first``, as (entries, outputs)."""
-        n_entries = len(second if second_rows is None else second_rows)
-        shares = np.ones(len(first)) if weights is None else weights
-        shares, mean = self.device.put(shares / shares.sum(), np.float64), None
-        for rows, entries, block in self.cross_blocks(first, second, masks, second_rows):
-            if mean is None:
-                mean = allocate_result((n_entries, block.shape[2]), device=self.device)
-            check_outputs(block, mean)
-            with self.device.active():
-                mean[entries] += self.device.xp.tensordot(shares[rows], block, 1)
-            if advance:
-                advance(block.shape[0] * block.shape[1])
-        return mean
-
-    def paired_blocks(
-        self,
-        first: Array,
-        second: Array,
-        masks: Array,
-        first_rows: Array | None = None,
-        second_rows: Array | None = None,
-        mask_rows: Array | None = None,
-    ) -> Iterator[tuple[slice, Array]]:
-        """Yields ``(rows, predictions)``, where row ``r`` mixes ``first[first_rows[r]]`` with
-        ``second[second_rows[r]]`` under ``masks[mask_rows[r]]``.
-
-        Positions default to all rows in order. A source of one row, or one mask, serves every row.
+    def paired(self, first: Array, second: Array, masks: Array, first_rows: Array) -> Array:
+        """(rows, outputs): row ``r`` mixes ``first[first_rows[r]]`` with ``second[r]`` under
+        ``masks[r]``. A ``second`` of one row, or one mask, serves every row.
         """
-        sources = *self._sources(first, second), self._masks(masks)
-        given = first_rows, second_rows, mask_rows
-        count = _paired_count(sources, given)
-        positions = [
-            self._positions(np.zeros(count, np.int64) if len(source) == 1 else rows, len(source))
-            for source, rows in zip(sources, given, strict=True)
-        ]
-        if any(len(rows) != count for rows in positions):
-            raise InputError(f"Cannot pair {[len(rows) for rows in positions]} rows and masks.")
+        sources, count = (*self._sources(first, second), self._masks(masks)), len(first_rows)
+        if count and not 0 <= int(first_rows.min()) <= int(first_rows.max()) < len(first):
+            raise InputError(f"Row positions must be from 0 to {len(first) - 1}.")
+        if any(len(source) not in (1, count) for source in sources[1:]):  # kernels trust them
+            raise InputError(f"Cannot pair {count} rows with {len(second)} and their masks.")
+        others = (np.arange(count) % len(source) for source in sources[1:])
+        positions = [self.device.put(rows, np.int64) for rows in (first_rows, *others)]
         mix = kernels.twin("mix", self.device)
-        for part in batches(count, self.batch_rows):
-            with self.device.active():
-                mixed = mix.paired(*sources, *(rows[part] for rows in positions), self.n_jobs)
-                predictions = self._call(mixed)
-            yield part, predictions
 
-    def paired(
-        self,
-        first: Array,
-        second: Array,
-        masks: Array,
-        first_rows: Array | None = None,
-        second_rows: Array | None = None,
-        mask_rows: Array | None = None,
-        advance: Advance | None = None,
-    ) -> Array:
-        """All of :meth:`paired_blocks` as (rows, outputs). ``advance`` counts mixed rows."""
-        sources, given = (first, second, self._masks(masks)), (first_rows, second_rows, mask_rows)
-        blocks = self.paired_blocks(*sources, *given)
-        return self._gather(blocks, (_paired_count(sources, given),), advance)
+        def blocks() -> Iterator[tuple[slice, Array]]:
+            for part in batches(count, self.batch_rows):
+                with self.device.active():
+                    mixed = mix.paired(*sources, *(rows[part] for rows in positions), self.n_jobs)
+                    block = self._call(mixed)
+                yield part, block
+
+        return self._gather(blocks(), (count,), None)
 
     def coalitions(
         self,
@@ -316,11 +258,6 @@ class Mixer:
             raise InputError(f"Masks have {masks.shape[-1]} columns, not {self.width}.")
         return masks if masks.ndim == 2 else masks[None]
 
-    def _positions(self, rows: Array | None, count: int) -> Array:
-        if rows is not None and len(rows) and not 0 <= int(rows.min()) <= int(rows.max()) < count:
-            raise InputError(f"Row positions must be from 0 to {count - 1}.")  # kernels trust them
-        return self.device.put(np.arange(count) if rows is None else rows, np.int64)
-
 
 def _model_device(predictor: Predictor, table: Table, chosen: Device) -> Device:
     """Where the rows that the model gets should be."""
@@ -335,11 +272,6 @@ def _model_device(predictor: Predictor, table: Table, chosen: Device) -> Device:
     if predictor.estimator is not None and gpu_problem(chosen.gpu):
         return CPU  # every library's GPU models also take host rows
     return chosen if chosen.is_gpu else choose_device("cuda")
-
-
-def _paired_count(sources: tuple[Array, ...], given: tuple[Array | None, ...]) -> int:
-    counts = [len(rows) for rows in given if rows is not None]
-    return max(counts or map(len, sources))
 
 
 def check_outputs(block: Array, earlier: Array) -> None:

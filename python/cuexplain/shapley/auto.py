@@ -12,7 +12,8 @@ from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, UnsupportedModelError, check_choice
 from cuexplain.core.explanation import Explanation
 from cuexplain.core.players import Groups
-from cuexplain.models.predictor import Predictor
+from cuexplain.models.libraries import library_of
+from cuexplain.models.predictor import Predictor, last_step
 from cuexplain.perturb.background import Background, as_background
 from cuexplain.perturb.mixer import Mixer
 from cuexplain.shapley.exact import ExactExplainer
@@ -85,7 +86,8 @@ class Explainer:
             self.method, self.explainer = "tree", _path_dependent(model, model_output, shared)
             return
         response = model_output if is_identity else "probability"
-        for method in _READING if is_identity else ():
+        is_readable = is_identity and not (algorithm == "auto" and _has_own_prediction(model))
+        for method in _READING if is_readable else ():
             if algorithm in ("auto", method):
                 try:
                     self.explainer = _read(
@@ -159,6 +161,16 @@ def _count_players(background: Background, groups: Groups) -> int:
     return background.table.n_columns - sum(joined)
 
 
+def _has_own_prediction(model: Any) -> bool:
+    """Whether a user's class predicts. It may follow its weights only near the background."""
+    model = last_step(getattr(model, "__self__", model))
+    return any(
+        vars(cls).keys() & {"predict", "predict_proba", "decision_function"}
+        for cls in type(model).__mro__
+        if cls.__module__.partition(".")[0] not in (library_of(model), "sklearn")
+    )
+
+
 def _tree_explainer() -> Any:
     from cuexplain.shapley.tree import TreeExplainer  # a function needs no tree reader
 
@@ -188,7 +200,9 @@ def _read(
     with contextlib.suppress(UnsupportedModelError):  # a saved file can be read but not called
         predictor = Predictor(model, response, is_gpu_model, data_on_gpu=table.device.is_gpu)
     source = model if predictor is None else predictor.estimator
-    if source is None or (predictor is None and response != "raw"):
+    # A label can equal the margin by chance, as both do 0 on a background of zeros.
+    gives_labels = predictor is not None and predictor.classes and predictor.method == "predict"
+    if source is None or gives_labels or (predictor is None and response != "raw"):
         raise UnsupportedModelError(f"algorithm={method!r} cannot explain this. Use 'auto'.")
     explainer = (_tree_explainer() if method == "tree" else LinearExplainer)(
         source, background, **shared

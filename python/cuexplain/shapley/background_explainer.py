@@ -13,7 +13,7 @@ from cuexplain.core.batching import batches
 from cuexplain.core.device import Array, Device
 from cuexplain.core.explanation import Explanation, public_expected_value, public_shape
 from cuexplain.core.options import float_dtype
-from cuexplain.core.players import Groups, Players, column_labels
+from cuexplain.core.players import Groups, Players, column_labels, members_of
 from cuexplain.core.table import Table, as_table, default_names
 from cuexplain.models import libraries
 from cuexplain.perturb.background import Background
@@ -55,9 +55,9 @@ class BackgroundExplainer(abc.ABC):
         self._columns = table.names or model_columns
         labels = column_labels(self._columns or default_names(table.n_columns), feature_names)
         self._is_named = self._columns is not None or feature_names is not None
-        self._groups = groups
+        self._groups = members_of(groups)
         # Groups may name columns as the table does, though feature_names renames them for show.
-        self._players = Players.of(labels, _by_position(groups, table.names))
+        self._players = Players.of(labels, _by_position(self._groups, table.names))
         self._dtype = np.dtype(float_dtype(dtype) or np.float64)
 
     @property
@@ -114,9 +114,6 @@ class BackgroundExplainer(abc.ABC):
         )
 
 
-def _by_position(groups: Groups, names: Sequence[str] | None) -> Groups:
-    if not isinstance(groups, dict) or names is None:
-        return groups
-    position: dict[Any, Any] = {name: p for p, name in enumerate(names)}
-    listed = {g: [members] if np.isscalar(members) else members for g, members in groups.items()}
-    return {g: [position.get(m, m) for m in members] for g, members in listed.items()}
+def _by_position(groups: dict[str, list[Any]], names: Sequence[str] | None) -> Groups:
+    position: dict[Any, Any] = {name: p for p, name in enumerate(names or ())}
+    return {g: [position.get(m, m) for m in members] for g, members in groups.items()}
