@@ -15,6 +15,8 @@ SAVED_AS = {
     "tabs": lambda X: X.to_csv(index=False, sep="\t"),
     "windows": lambda X: "\ufeff" + X.to_csv(index=False, lineterminator="\r\n"),
     "title": lambda X: "Loans, 2026\n\n" + X.to_csv(index=False, sep=";"),
+    "title with quotes": lambda X: '"Loans" of 2026\n' + X.to_csv(index=False),
+    "long notes": lambda X: X.assign(note=["x" * 200_000] + [""] * 399).to_csv(index=False),
     "padded title": lambda X: "Loans,,,\n,,,\n" + X.to_csv(index=False),
     "empty rows": lambda X: X.to_csv(index=False).replace("\n", "\n\n,,,\n", 3) + "\n\n",
     "other case and order": lambda X: X.iloc[:, ::-1].rename(columns=str.upper).to_csv(),
@@ -30,7 +32,9 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_csv_as_people_save_it(command, loans, booster, form):
     Path("rows.csv").write_bytes(SAVED_AS[form](loans[0]).encode())
-    assert_allclose(command(booster[0], "rows.csv"), booster[1], atol=1e-10)
+    found = command(booster[0], "rows.csv")
+    assert list(found) == [*loans[0], "base_value"]
+    assert_allclose(found, booster[1], atol=1e-10)
     assert ("skipped 3 empty rows" in command.messages) == (form == "empty rows")
 
 
@@ -98,6 +102,7 @@ def test_a_late_line_of_spaces_neither_loses_nor_repeats_rows(command, booster, 
     [
         ("", "is empty"),
         (HEADER + '900;1;7;"12\n900;1;7;12\n', "quote must be closed"),
+        ("Loans\n" + HEADER + '900;1;7;12\n900;1;"7;12\n900;1;7;12\n', "starts on line 4"),
         ("900;1;7;12\n901;1;7;12\n", "no header"),
         ("income;region;term\n1;7;12\n", "lacks the columns 'debt_ratio'"),
         ("income;" + HEADER + "1;2;1;7;12\n", "not clear which"),

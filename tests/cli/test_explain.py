@@ -35,6 +35,50 @@ def test_parquet_columns_and_kept_types(command, loans, booster, device):
     assert_allclose(found.iloc[:, 2:], booster[1], atol=1e-10 if device == "cpu" else 2e-6)
 
 
+def test_a_feature_is_kept_as_the_file_spells_it(command, loans, booster):
+    for name in saved(loans[0].rename(columns=str.title)):
+        found = command(booster[0], name, "--keep", "Income")
+        assert found.Income_value.astype(float).tolist() == loans[0].income.tolist()
+        assert_allclose(found.iloc[:, 1:], booster[1], atol=1e-10)
+
+
+def test_lightgbm_trained_on_padded_names(command, loans):
+    X = loans[0].rename(columns=" {}".format)
+    model = pytest.importorskip("lightgbm").LGBMRegressor(n_estimators=3, verbose=-1)
+    model.fit(X, loans[1]).booster_.save_model("model.txt")
+    for name in saved(X):
+        assert_allclose(command("model.txt", name), model.predict(X, pred_contrib=True), atol=1e-10)
+
+
+def test_a_called_model_gets_its_own_names(command, loans):
+    X = pd.DataFrame({"net_income": loans[0].income})
+    model = LinearRegression().fit(X, loans[1])
+    joblib.dump(model, "model.joblib")
+    saved(X.set_axis(["net income"], axis=1))
+    found = command("model.joblib", "rows.csv", "--allow-pickle", "--background", "rows.parquet")
+    assert_allclose(found.net_income + found.base_value, model.predict(X), atol=1e-10)
+
+
+def test_kept_types_that_differ_between_files(command, loans, booster):
+    Path("rows").mkdir()
+    loans[0][:1].assign(note=None, id=1).to_parquet("rows/0.parquet")
+    loans[0][1:2].assign(note="late", id="007").to_parquet("rows/1.parquet")
+    assert command(booster[0], "rows", "--keep", "note").note.fillna("").tolist() == ["", "late"]
+    command(booster[0], "rows", "--keep", "id", fails="Give it one type")
+
+
+@pytest.mark.parametrize("cell", [b"\xff", pd.Period("2026-01"), [1]], ids=str)
+def test_kept_columns_that_csv_cannot_hold(command, loans, booster, cell):
+    saved(loans[0].assign(id=[cell] * 400))
+    command(booster[0], "rows.parquet", "--keep", "id", output="out.csv", fails="Write .parquet")
+
+
+def test_a_damaged_page_names_its_file(command, loans, booster):
+    path = Path(saved(loans[0])[1])
+    path.write_bytes(b"PAR1" + b"\xff" * 200 + path.read_bytes()[204:])
+    command(booster[0], path, fails="rows.parquet as Parquet")
+
+
 def test_folder_partitioned_by_a_feature(command, loans, booster):
     loans[0].assign(id=range(400)).to_parquet("rows", partition_cols=["region", "term"])
     found = command(booster[0], "rows", "--keep", "id").sort_values("id")

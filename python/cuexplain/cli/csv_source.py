@@ -7,6 +7,7 @@ import contextlib
 import csv
 import glob
 import io
+import itertools
 import re
 import shutil
 import tempfile
@@ -50,6 +51,7 @@ class CsvSource:
         self._duckdb = require("duckdb", "files")
         self._encoding, self._cleanup, self._is_rewritten = encoding, cleanup, False
         self._file = path.absolute()
+        csv.field_size_limit(_TOP_CHARACTERS)  # the default is too short for a column of notes
         with self._explained():
             if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig") or "\\" in path.name:
                 self._transcode()
@@ -79,11 +81,20 @@ class CsvSource:
             shutil.copyfileobj(text, out)
 
     def _rewrite(self) -> None:
-        """DuckDB rejects mixed line ends and lines of spaces, which Python's reader takes."""
+        """DuckDB trips on mixed line ends, lines of spaces and a title with quotes."""
         with self._copying("utf-8-sig") as (text, out):
-            rows = csv.reader(text, delimiter=self.delimiter, strict=True)
             writer = csv.writer(out, delimiter=self.delimiter)
-            writer.writerows([] if len(row) == 1 and row[0].isspace() else row for row in rows)
+            title = csv.reader(text, delimiter=self.delimiter)
+            writer.writerows(itertools.islice(title, self._skip))
+            rows = csv.reader(text, delimiter=self.delimiter, strict=True)
+            done = 0
+            try:
+                for row in rows:
+                    writer.writerow([] if len(row) == 1 and row[0].isspace() else row)
+                    done = rows.line_num
+            except csv.Error as error:
+                line = title.line_num + done + 1
+                raise csv.Error(f"{error} in the row that starts on line {line}") from error
         self._is_rewritten = True
 
     def _connect(self) -> Any:
@@ -133,25 +144,23 @@ class CsvSource:
     def batches(self, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
         places = locate(columns, self.header, self.path)
         size = max(1, min(size, int(_TEXT_BYTES / self._row_bytes)))
-        self.empty_rows, is_first = 0, True
+        self.empty_rows = 0
         with self._explained():
             for batch in self._all_cells(size):
-                if is_first:
-                    batch, is_first = self._below_header(batch), False
                 batch = self._without_empty_rows(batch)
                 yield pa.table([batch.column(p) for p in places], names=list(columns))
 
     def _all_cells(self, size: int) -> Iterator[pa.RecordBatch]:
         done = 0
         try:
-            for batch in self._read(size):
+            for batch in self._below_header(self._read(size)):
                 yield batch
                 done += len(batch)
-        except (OSError, pa.ArrowException, self._duckdb.Error):
+        except (InputError, OSError, pa.ArrowException, self._duckdb.Error):
             if self._is_rewritten:
                 raise
             self._rewrite()
-            for batch in self._read(size):
+            for batch in self._below_header(self._read(size)):
                 if done < len(batch):
                     yield batch.slice(done)
                 done = max(0, done - len(batch))
@@ -165,14 +174,16 @@ class CsvSource:
             to_reader = getattr(type(rows), "to_arrow_reader", None)  # older DuckDB lacks it
             yield from (to_reader or type(rows).fetch_arrow_reader)(rows, size)
 
-    def _below_header(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def _below_header(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """The header is read with the rows, as proof that none of them was skipped."""
-        first = [(column[0].as_py() or "").strip(' "') for column in batch.columns]
-        if first != [name.strip(' "') for name in self.header]:
+        batch = next(batches, None)
+        first = batch and [(column[0].as_py() or "").strip(' "') for column in batch.columns]
+        if batch is None or first != [name.strip(' "') for name in self.header]:
             raise InputError(
                 f"Cannot tell where the table in {self.path} starts. Remove its title."
             )
-        return batch.slice(1)
+        yield batch.slice(1)
+        yield from batches
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         is_empty = None

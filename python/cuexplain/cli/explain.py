@@ -15,7 +15,7 @@ import pyarrow as pa
 import cuexplain
 from cuexplain.cli.cells import Converter, Kind
 from cuexplain.cli.csv_source import CsvSource
-from cuexplain.cli.header import locate, loose
+from cuexplain.cli.header import locate, loose, with_spaces
 from cuexplain.cli.model import Model
 from cuexplain.cli.parquet_source import ParquetSource, is_parquet
 from cuexplain.cli.request import Request, check_apart
@@ -42,8 +42,8 @@ def explain_file(request: Request) -> None:
         kinds = _kinds(model, background or source, features, request.categories)
         convert = Converter(source.path, kinds, source.delimiter, request.decimal)
         kept = _kept(source, request.keep)
-        locate(features, source.header, source.path)
-        explainer, plan = _prepare(model, background, features, kept, kinds, request)
+        columns = _spelled(source, features) + _spelled(source, [field.name for field in kept])
+        explainer, plan = _prepare(model, background, columns, features, kept, kinds, request)
         sample = plan.new_sample() if request.report else None
         report = request.report and stack.enter_context(replacing(request.report))
         if request.scheduler is None:
@@ -90,14 +90,15 @@ def _open(path: Path, request: Request, model: Model, stack: contextlib.ExitStac
     return source
 
 
+def _spelled(source: Source, names: Sequence[str]) -> list[str]:
+    return [source.header[place] for place in locate(names, source.header, source.path)]
+
+
 def _features(model: Model, source: Source, keep: Sequence[str]) -> list[str]:
     """The names of the model's columns, in its order."""
     if model.names is not None:
-        found = [source.header[p] for p in locate(model.names, source.header, source.path)]
-        return [  # LightGBM stores "a b" as "a_b"
-            theirs if theirs.replace(" ", "_") == ours else ours
-            for ours, theirs in zip(model.names, found, strict=True)
-        ]
+        found = _spelled(source, model.names)
+        return list(map(with_spaces, model.names, found) if model.drops_spaces else model.names)
     named = [name for name in source.header if not re.fullmatch(_SAVED_INDEXES, name)]
     features = [name for name in named if loose(name) not in map(loose, keep)]
     if model.n_columns not in (None, len(features)):
@@ -120,18 +121,16 @@ def _kinds(model: Model, source: Source, features: list[str], named: Sequence[st
 
 def _kept(source: Source, keep: Sequence[str]) -> list[pa.Field]:
     names = list(dict.fromkeys(keep))
-    places = locate(names, source.header, source.path)
     if isinstance(source, CsvSource):
         return [pa.field(name, pa.string()) for name in names]
-    # Each file of a folder may have categories of its own, and more than the first has room for.
-    types = [source.schema[place].type for place in places]
-    types = [t.value_type if pa.types.is_dictionary(t) else t for t in types]
+    types = map(source.common_type, _spelled(source, names))
     return [pa.field(*named) for named in zip(names, types, strict=True)]
 
 
 def _prepare(
     model: Model,
     background: Source | None,
+    columns: list[str],
     features: list[str],
     kept: list[pa.Field],
     kinds: list[Kind],
@@ -155,4 +154,4 @@ def _prepare(
     empty = explainer(in_form(rows.slice(0, 0), model.form)).replaced(feature_names=features)
     base_values = np.atleast_1d(explainer.expected_value).astype(np.float64)
     is_called = getattr(explainer, "method", "tree") not in ("tree", "linear")
-    return explainer, Plan(features, kept, model.form, empty, base_values, is_called)
+    return explainer, Plan(columns, features, kept, model.form, empty, base_values, is_called)

@@ -16,11 +16,22 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
+def with_spaces(stored: str, found: str) -> str:
+    """``stored``, with a space for each underscore that is one in the file's name for it."""
+    for name in (found, found.strip()):
+        if len(name) == len(stored):
+            pairs = zip(stored, name, strict=True)
+            return "".join(" " if pair == ("_", " ") else pair[0] for pair in pairs)
+    return stored
+
+
 def locate(wanted: Sequence[str], header: Sequence[str], path: Path) -> list[int]:
     """Where each wanted column stands: under its very name, or else under one much like it."""
     alike = collections.defaultdict(list)
     for position, name in enumerate(header):
-        alike[loose(name)].append(position)
+        # LightGBM stores " a" as "_a".
+        for key in {loose(name), loose(name.replace(" ", "_"))}:
+            alike[key].append(position)
     taken, places, missing = set(wanted), [], []
     rivals = collections.Counter(map(loose, taken.difference(header)))
     for name in wanted:

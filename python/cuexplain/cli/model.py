@@ -17,6 +17,7 @@ from cuexplain.core.errors import InputError, ModelError, UnsupportedModelError,
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import column_names, fitted_model, is_a
 from cuexplain.models.readers import read_ensemble
+from cuexplain.models.readers.lightgbm import LightGBMInputs
 
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 
@@ -41,6 +42,7 @@ class Model:
             )
         inputs = self._ensemble.inputs if self._ensemble else None
         self.names = inputs.names if inputs else column_names(self._loaded)
+        self.drops_spaces = isinstance(inputs, LightGBMInputs)  # it stores "a b" as "a_b"
         self.n_columns = (
             inputs.n_columns if inputs else getattr(self._loaded, "n_features_in_", None)
         )

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import glob
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -56,6 +59,7 @@ class ParquetSource:
     def __init__(self, path: Path) -> None:
         self.path, self.files = path, _files(path)
         self._groups: list[Piece] = []
+        self._types: dict[str, set[pa.DataType]] = collections.defaultdict(set)
         for file in self.files:
             folders = [part.partition("=") for part in file.relative_to(path).parts[:-1]]
             keys = {
@@ -68,9 +72,9 @@ class ParquetSource:
             header = schema.names + [key for key in keys if key not in schema.names]
             if file == self.files[0]:
                 self.header = header
-                self.schema = pa.schema(
-                    [*schema, *((k, pa.string()) for k in header[len(schema) :])]
-                )
+            for name, dtype in zip_longest(header, schema.types, fillvalue=pa.string()):
+                # Each file may have categories of its own, and more than another has room for.
+                self._types[name].add(dtype.value_type if pa.types.is_dictionary(dtype) else dtype)
             if differing := set(header) ^ set(self.header):
                 raise InputError(
                     f"The columns of {file} and {self.files[0]} differ: only one has "
@@ -85,6 +89,17 @@ class ParquetSource:
         self.declared_categories = frozenset(
             column["field_name"] for column in described if column["pandas_type"] == "categorical"
         )
+
+    def common_type(self, name: str) -> pa.DataType:
+        """The type that holds a column's cells in every file."""
+        schemas = [pa.schema([(name, dtype)]) for dtype in self._types[name]]
+        try:
+            return pa.unify_schemas(schemas, promote_options="permissive")[0].type
+        except pa.ArrowException as error:
+            raise InputError(
+                f"Column {name!r} has the types {listing(sorted(map(str, self._types[name])))} in "
+                f"different files of {self.path}. Give it one type in all of them."
+            ) from error
 
     def pieces(self, most_rows: int) -> list[Piece]:
         """Neighbouring row groups of a file, joined up to ``most_rows``."""
@@ -103,10 +118,13 @@ class ParquetSource:
             yield from piece.batches(columns, size)
 
 
-def _open(file: Path) -> pq.ParquetFile:
+@contextlib.contextmanager
+def _open(file: Path) -> Iterator[pq.ParquetFile]:
+    """Damage may show only once the pages are read, and should name the file then too."""
     try:
-        return pq.ParquetFile(file.absolute(), buffer_size=_READ_BUFFER, pre_buffer=False)
-    except pa.ArrowException as error:
+        with pq.ParquetFile(file.absolute(), buffer_size=_READ_BUFFER, pre_buffer=False) as parquet:
+            yield parquet
+    except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {file} as Parquet: {error}") from error
 
 

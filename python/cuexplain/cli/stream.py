@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from cuexplain.cli.cells import Converter
+from cuexplain.cli.header import loose
 from cuexplain.core.batching import MIB, Advance, batches
 from cuexplain.core.errors import InputError, listing, require
 from cuexplain.core.explanation import Explanation
@@ -65,6 +66,7 @@ class Sample:
 class Plan:
     """What turns a batch of the ``columns`` read into a batch of output."""
 
+    columns: Sequence[str]  # as the file spells them: the features, then those kept
     features: Sequence[str]
     kept: Sequence[pa.Field]
     form: str
@@ -78,13 +80,13 @@ class Plan:
             titles = titles + [f"base_value:{output}" for output in self.empty.output_labels]
         else:
             titles = [*titles, "base_value"]
-        kept = [f.with_name(f"{f.name}_value") if f.name in titles else f for f in self.kept]
+        taken = set(map(loose, titles))
+        kept = [f.with_name(f"{f.name}_value") if loose(f.name) in taken else f for f in self.kept]
         self.schema = pa.schema([*kept, *((title, pa.float64()) for title in titles)])
         if repeated := [
             n for n, count in collections.Counter(self.schema.names).items() if count > 1
         ]:
             raise InputError(f"The output would have two columns {listing(repeated)}. Rename one.")
-        self.columns = [*self.features, *(kept.name for kept in self.kept)]
         self.batch_rows = max(1, min(_MOST_BATCH_ROWS, _BATCH_BYTES // (8 * len(self.schema))))
 
     def new_sample(self) -> Sample:
@@ -119,7 +121,8 @@ class Plan:
         n_features, rng = len(self.features), np.random.default_rng(first_row)
 
         def read(table: pa.Table) -> tuple[pa.Table, list[Any]]:
-            return convert(table.select(range(n_features))), table.columns[n_features:]
+            features = table.select(range(n_features)).rename_columns(list(self.features))
+            return convert(features), table.columns[n_features:]
 
         def finish(rows: pa.Table, kept: list[Any], values: np.ndarray, start: int) -> None:
             by_column = np.ascontiguousarray(values.reshape(len(rows), -1).T)

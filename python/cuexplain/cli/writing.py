@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from cuexplain.cli.cells import is_text
 from cuexplain.core.errors import InputError
 
 _FORMULA_START = r"^([\t\r\n]|\s*[-+=@＝＋－＠])"
@@ -28,16 +29,21 @@ def table_writer(
         with pq.ParquetWriter(path, schema, use_dictionary=repeating) as writer:
             yield writer.write_table
         return
-    for field in schema:
-        if pa.types.is_nested(field.type):
-            raise InputError(f"CSV cannot hold column {field.name!r}. Write .parquet instead.")
     with pyarrow.csv.CSVWriter(str(path), _inert_table(schema.empty_table()).schema) as writer:
         yield lambda table: writer.write_table(_inert_table(table))
 
 
 def _inert_table(table: pa.Table) -> pa.Table:
     names = _inert(pa.array(table.column_names, pa.string())).to_pylist()
-    return pa.table([_inert(column) for column in table.columns], names=names)
+    return pa.table(list(map(_inert_column, table.column_names, table.columns)), names=names)
+
+
+def _inert_column(name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    # A type such as pandas' periods would be written as the numbers that it is stored in.
+    if is_text(getattr(cells.type, "storage_type", pa.string())):
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return _inert(cells)
+    raise InputError(f"CSV cannot hold column {name!r} ({cells.type}). Write .parquet instead.")
 
 
 def _inert(cells: pa.Array) -> pa.Array:
