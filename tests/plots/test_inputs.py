@@ -70,6 +70,36 @@ def test_every_kind_of_column_as_position_and_as_colour(binary, bare):
         assert ax.get_xlabel().startswith(name) and pixels(ax).std() > 0
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.array(["NaT"] * 3, "M8[s]"),
+        np.array(["2020-01-01", "9999-12-31", "NaT"], "M8[s]"),
+        np.array(["0001-01-01", "2020-01-01", "NaT"], "M8[s]"),
+        np.array(["9999-12-31"] * 3, "M8[s]"),
+        np.array([0.3, 0.1 + 0.2, 0.3]),
+    ],
+    ids=["no dates", "never", "always", "only never", "constant but for rounding"],
+)
+def test_columns_at_the_edge_of_an_axis(column):
+    e = Explanation([[1.0], [2.0], [3.0]], 0, pd.DataFrame({"x": column}))
+    ax = plots.scatter(e[:, 0], color=e[:, 0], show=False)
+    pixels(ax)
+    assert sorted(dots(ax)[:, 1]) == [1, 2, 3]
+
+
+def test_a_date_as_a_limit():
+    e = Explanation([[1.0], [2.0], [3.0]], 0, pd.DataFrame({"x": pd.date_range("2020", periods=3)}))
+    ax = plots.scatter(e[:, 0], xmax=pd.Timestamp("2020-01-02"), show=False)
+    assert sorted(dots(ax)[:, 1]) == [1, 2]
+
+
+def test_names_that_are_not_text(small):
+    e = small.replaced(feature_names=[2, ("a", 1), 0])
+    ax = plots.bar(e, order=e.max(0), color=np.array([1.0, 0, 0]), show=False)
+    assert rows(ax) == ["('a', 1)", "2", "0"]
+
+
 def test_colour_by_an_array_and_several_panels(small):
     assert keys(plots.scatter(small[:, "age"], color=pd.Series(["u", "v"]))) == ["u", "v"]
     assert [ax.get_xlabel() for ax in plots.scatter(small, color=small)] == small.feature_names
@@ -111,6 +141,10 @@ def test_other_scripts_get_a_font_that_has_them():
         (lambda e: plots.bar(e, 0), "max_display"),
         (lambda e: plots.bar("values"), "take an Explanation"),
         (lambda e: plots.bar(e, output=1), "has one output"),
+        (lambda e: plots.force([1, 2, 3], e), "base values do not fit"),
+        (lambda e: plots.decision(e, highlight=2), "highlight must pick"),
+        (lambda e: plots.heatmap(e, np.array([0.5, 0.1])), "instance_order must pick"),
+        (lambda e: plots.scatter(e[:, 0], xmin="percentile(top)"), "A limit must be"),
         (lambda e: plots.force(0.5), "base value followed by"),
         (lambda e: plots.scatter(e.values), "features' values"),
         (lambda e: plots.scatter(e[:, 0], color=e[:1, 1]), "each of the 2 rows"),

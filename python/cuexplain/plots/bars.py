@@ -60,7 +60,8 @@ def bar(
         paint: Any = canvas.sign_colors(row) if has_sign else [canvas.BLUE] * count
         if len(ranking.rest) and not has_sign:
             paint[-1] = canvas.PALE
-        paint = canvas.series_color(place) if len(series) > 1 else color or paint
+        paint = paint if color is None else color
+        paint = canvas.series_color(place) if len(series) > 1 else paint
         y = rows + (0 if stacked else (place - (lanes - 1) / 2) * 0.76 / lanes)
         left = lengths[:place].sum(axis=0) if stacked else 0
         axes.barh(y, row, 0.72 / lanes, left, color=paint)

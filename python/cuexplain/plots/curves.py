@@ -105,7 +105,7 @@ def _mark(
         places, name = places[kept], name + unit
         _draw_rug(axis, deciles[(deciles >= places.min()) & (deciles <= places.max())])
         if encodings.is_date(grid.dtype):
-            encodings.date_ticks(axis)
+            encodings.date_ticks(axis, places.min(), places.max())
     canvas.label(axis.axes, **{axis.axis_name: name})
     return places, kept
 

@@ -187,6 +187,6 @@ def _draw_by_feature(
     drawn = ax.scatter(x, y, c=np.clip(numbers, low, high), **shade, **dots)
     bar = canvas.color_bar(ax, drawn, text.short(paint.name, 36) + unit)
     if encodings.is_date(paint.field.time_dtype):
-        encodings.date_ticks(bar.ax.yaxis)
+        encodings.date_ticks(bar.ax.yaxis, low, high)
     if keys:
         canvas.legend(ax, keys, above=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from cuexplain.core.errors import InputError
 from cuexplain.core.schema import Field
 from cuexplain.plots import canvas, text
 from cuexplain.plots.inputs import Feature, descending
@@ -65,10 +67,15 @@ def is_date(dtype: np.dtype | None) -> bool:
     return dtype is not None and dtype.kind == "M"
 
 
-def date_ticks(axis: Any) -> None:
+def date_ticks(axis: Any, low: float, high: float) -> None:
     dates = canvas.library("dates")
     locator = dates.AutoDateLocator(minticks=3, maxticks=7)
     axis.set_major_locator(locator)
+    # Tables write "never" as 9999-12-31, and an axis that runs past the calendar cannot be drawn.
+    first, last = dates.date2num(np.array(["0001-01-01", "9999-12-31"], "M8[D]"))
+    if (margin := (high - low) or abs(high)) > min(low - first, last - high):
+        ends = dates.num2date(np.clip([low - margin / 4, high + margin / 4], first, last))
+        axis.set_major_locator(canvas.library("ticker").FixedLocator(locator.tick_values(*ends)))
     axis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
@@ -121,8 +128,8 @@ def _place_numbers(feature: Feature, limits: tuple[Any, Any], hist: bool) -> Pla
     def mark(ax: canvas.Axes) -> None:
         canvas.label(ax, x=text.short(feature.name, 50) + unit)
         ax.set_xlim(low - 0.06 * span, high + 0.06 * span)
-        if is_date(feature.field.time_dtype):
-            date_ticks(ax.xaxis)
+        if is_date(feature.field.time_dtype) and known.any():
+            date_ticks(ax.xaxis, low, high)
         elif is_discrete and len(distinct) <= 6 and steps.min(initial=span) > span / 10:
             ax.set_xticks(distinct[(distinct >= low) & (distinct <= high)])
         else:
@@ -147,7 +154,7 @@ def _place_numbers(feature: Feature, limits: tuple[Any, Any], hist: bool) -> Pla
         if hist and known.any():
             reach = (low - step / 2, high + step / 2) if high > low else (low - step, low + step)
             bins = min(60, round((reach[1] - reach[0]) / step)) if step else 40
-            counts, edges = np.histogram(seen, max(1, bins), reach)
+            counts, edges = np.histogram(seen, np.linspace(*reach, max(1, bins) + 1))
             _floor(ax, edges, counts)
 
     placed = np.where(outside, np.nan, np.where(known, x, aside))
@@ -158,9 +165,16 @@ def bound(limit: Any, values: np.ndarray, default: float) -> float:
     """An axis limit given as a number, a time, or shap's ``"percentile(99)"``."""
     if limit is None:
         return float(default)
-    if isinstance(limit, str) and limit.startswith("percentile("):
-        return float(np.percentile(values, float(limit.removeprefix("percentile(").rstrip(")"))))
-    return float(measured(np.asarray(limit))[0])
+    try:
+        if isinstance(limit, str) and limit.startswith("percentile("):
+            share = float(limit.removeprefix("percentile(").rstrip(")"))
+            return float(np.percentile(values, share))
+        is_day = isinstance(limit, datetime.date)
+        return float(measured(np.asarray(limit, "M8[us]" if is_day else None))[0])
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"A limit must be a number, a date or such as 'percentile(99)', not {limit!r}."
+        ) from error
 
 
 def _floor(ax: canvas.Axes, edges: np.ndarray, counts: np.ndarray) -> None:

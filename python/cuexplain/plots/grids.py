@@ -6,12 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError
 from cuexplain.core.explanation import Explanation
 from cuexplain.plots import canvas, text
 from cuexplain.plots.canvas import Axes
-from cuexplain.plots.inputs import Ranking, attributions, explanation_of, mean_abs, one_output
+from cuexplain.plots.inputs import (
+    Ranking,
+    attributions,
+    explanation_of,
+    mean_abs,
+    one_output,
+    row_positions,
+)
 from cuexplain.plots.thinning import run_means
 
 _MOST_COLUMNS = 400  # about one for each pixel
@@ -44,7 +50,7 @@ def heatmap(
             raise InputError("instance_order needs one number for each row, such as e.sum(1).")
         order = np.argsort(scores[:, 0])
     else:
-        order = np.arange(given.n_rows)[to_host(instance_order)]
+        order = row_positions(instance_order, given.n_rows, "instance_order")
     means = run_means([*given.columns(ranking), given.totals], order, _MOST_COLUMNS)
     cells, totals = means[:-1], means[-1]
     axes = canvas.start(ax, canvas.height_of(len(cells) + 2))

@@ -157,13 +157,22 @@ def descending(weight: np.ndarray) -> np.ndarray:
 def arrangement(order: Any, names: Sequence[str]) -> np.ndarray:
     """Feature positions from a list of names or positions, or from a score for each feature."""
     if isinstance(order, Explanation):
-        if order.axes != ("feature",) or sorted(order.feature_names) != sorted(names):
+        if order.axes != ("feature",) or sorted(map(str, order.feature_names)) != sorted(names):
             raise InputError("order needs one number for each feature, such as e.abs.max(0).")
         order = [str(order.feature_names[p]) for p in descending(to_host(order.values))]
     if isinstance(order, str) or not hasattr(order, "__len__") or not len(order):
         raise InputTypeError("order must list features, or score them as e.abs.max(0) does.")
     keys = order if isinstance(order, (list, tuple)) else to_host(order).tolist()
     return np.array(list(dict.fromkeys(find_column(names, key, "feature") for key in keys)))
+
+
+def row_positions(key: Any, n_rows: int, what: str) -> np.ndarray:
+    """The rows that positions, a slice or a mask pick."""
+    try:
+        is_plain = isinstance(key, (slice, list))
+        return np.atleast_1d(np.arange(n_rows)[key if is_plain else to_host(key)])
+    except IndexError as error:
+        raise InputError(f"{what} must pick among {n_rows:,} rows by position or mask.") from error
 
 
 def mean_abs(values: np.ndarray) -> np.ndarray:
@@ -188,9 +197,11 @@ def explanation_of(
     if data is not None:
         source = _with_data(source, data)
     if base is not None:
-        source = source.replaced(
-            base_values=Explanation(source.values, base, axes=source.axes).base_values
-        )
+        try:
+            base = Explanation(source.values, base, axes=source.axes).base_values
+        except ValueError as error:
+            raise InputError(f"The base values do not fit values of {source.shape}.") from error
+        source = source.replaced(base_values=base)
     if names is not None:
         if len(names) != source.size("feature"):
             raise InputError(f"There are {len(names)} names for {source.size('feature')} features.")
@@ -206,6 +217,7 @@ def explanation_of(
 def _with_data(source: Explanation, data: Any) -> Explanation:
     """``source`` with the values of ``data``, matched by name if it has the same names."""
     table, names = as_table(data, "features"), source.feature_names
+    names = list(map(str, names)) if isinstance(names, list) else names
     if table.names and isinstance(names, list) and sorted(table.names) == sorted(names):
         table = table.select([table.names.index(name) for name in names])
     elif table.names and source.encoded is not None and not set(table.names).isdisjoint(names):

@@ -9,7 +9,7 @@ import numpy as np
 from cuexplain.core.errors import InputError, check_choice
 from cuexplain.plots import canvas, text
 from cuexplain.plots.canvas import Axes
-from cuexplain.plots.inputs import Attributions, attributions, explanation_of
+from cuexplain.plots.inputs import Attributions, attributions, explanation_of, row_positions
 from cuexplain.plots.thinning import run_means, sample_rows
 
 
@@ -167,7 +167,7 @@ def decision(
     by_importance = isinstance(feature_order, str) and feature_order == "importance"
     ranking = given.ranked(max_display, None if by_importance else feature_order)
     totals = given.totals
-    picked = np.atleast_1d(np.arange(given.n_rows)[[] if highlight is None else highlight])
+    picked = row_positions([] if highlight is None else highlight, given.n_rows, "highlight")
     rows = np.append(sample_rows(given.n_rows, 200), [totals.argmin(), totals.argmax()])
     rows = np.concatenate([np.setdiff1d(rows, picked), picked])
     steps = ranking.fold(given.values[rows])
