@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeRegressor
 
 import cuexplain
@@ -75,6 +75,12 @@ def test_decisions_are_the_models_and_values_the_explainers(model, make, y, monk
         assert [r["decision"] for r in answers] == predicted.tolist()
         np.testing.assert_allclose([r["confidence"] for r in answers], probabilities.max(axis=1))
     np.testing.assert_allclose(*([r["prediction"] for r in a] for a in (results, fallbacks)))
+
+
+def test_margins_of_pairs_are_not_taken_for_three_classes():
+    model = SVC(decision_function_shape="ovo").fit(X, THREE)
+    with pytest.raises(cuexplain.CuexplainError, match="'ovr'"):
+        ExplanationPipeline(cuexplain.Explainer(model, X[:5]))
 
 
 def test_a_forests_ties_go_as_in_predict():
