@@ -58,3 +58,11 @@ def test_device_results_stay_on_the_device(cupy):
     result = Explanation.of(table, Players.of(table.labels), VALUES, np.zeros(2))
     assert result[1:, 0, 1].abs.values.get().tolist() == [1, 5]
     assert result.to_host().values.tolist() == VALUES.tolist()
+
+
+def test_a_series_as_the_index_is_taken_by_position():
+    labels = pd.Series(["x", "y", "z"], index=[2, 1, 0])
+    assert Explanation(np.ones((3, 2)), index=labels)[[0, 2]].to_frame().index.tolist() == [
+        "x",
+        "z",
+    ]

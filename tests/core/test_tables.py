@@ -149,3 +149,23 @@ def test_players_follow_the_callers_column_order():
 def test_bad_groups_name_their_fault(groups, message):
     with pytest.raises(CuexplainError, match=message):
         Players.of(["a", "b"], groups)
+
+
+def test_an_integer_that_is_both_a_label_and_another_position_is_refused():
+    with pytest.raises(CuexplainError, match="labels as text"):
+        Players.of(["1", "2", "3"], {"g": [1, 2]})
+    assert Players.of(["1", "2", "3"], {"g": ["1", "2"]}).of_column.tolist() == [0, 0, 1]
+    assert Players.of(["0", "1", "2"], {"g": [1, 2]}).of_column.tolist() == [0, 1, 1]
+    with pytest.raises(CuexplainError, match="must list column names"):
+        Players.of(["a"], {"g": None})
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_a_long_integer_beside_a_gap_keeps_its_digits(library):
+    cells, module = [2**60 + 3, None, 2**60 + 1], pytest.importorskip(library)
+    column = pd.array(cells, "Int64") if library == "pandas" else cells
+    table = as_table(
+        getattr(module, "table" if library == "pyarrow" else "DataFrame")({"id": column})
+    )
+    schema = Schema.of(table)
+    assert as_table(schema.decode(schema.encode(table))).frame.to_arrow()["id"].to_pylist() == cells

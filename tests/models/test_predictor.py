@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 
 from cuexplain.core.errors import InputError, ModelError, UnsupportedModelError
 from cuexplain.models.predictor import Predictor
@@ -91,3 +91,25 @@ def test_a_call_that_ends_does_not_turn_dropout_on_under_another():
 def test_a_single_row_may_lose_its_axis():
     assert Predictor(np.squeeze)(np.array([[3.0]])).tolist() == [[3]]
     assert Predictor(np.squeeze)(np.array([[3.0, 4.0]])).tolist() == [[3, 4]]
+
+
+def test_a_boosters_probability_is_never_its_label_or_its_regression():
+    xgboost = pytest.importorskip("xgboost")
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    rows = xgboost.DMatrix(X, X.argmax(axis=1))
+    by_label, by_share = (
+        xgboost.train({"objective": f"multi:{name}", "num_class": 3}, rows, 3)
+        for name in ("softmax", "softprob")
+    )
+    np.testing.assert_allclose(Predictor(by_label)(X), by_share.predict(rows), atol=1e-6)
+    with pytest.raises(UnsupportedModelError, match="gives no probability"):
+        Predictor(xgboost.train({}, rows, 1), "probability")
+
+
+def test_three_pairs_of_classes_are_not_named_as_three_classes():
+    X = np.random.default_rng(0).normal(size=(30, 3))
+    names = [
+        Predictor(SVC(decision_function_shape=shape).fit(X, X.argmax(axis=1))).output_names(3)
+        for shape in ("ovr", "ovo")
+    ]
+    assert names == [[0, 1, 2], None]

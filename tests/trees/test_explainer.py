@@ -117,13 +117,14 @@ def test_array_layouts_and_dtypes(named, device):
         assert_close(explainer.shap_values(rows), want, 0)
 
 
-def test_xgboost_with_swapped_bytes_and_with_two_levels_of_names():
+def test_xgboost_with_rows_that_it_misreads_or_renames():
     xgboost = pytest.importorskip("xgboost")
     X, y = catalog.data()
     table = pd.DataFrame(X, columns=pd.MultiIndex.from_product([["a", "b"], ["x", "y z"]]))
     model = xgboost.XGBRegressor(n_estimators=3).fit(table, y)
     want = TreeExplainer(model).shap_values(X)
     assert_close(TreeExplainer(model).shap_values(X.astype(">f8")), want, 0)
+    assert_close(TreeExplainer(model).shap_values(scipy.sparse.csr_array(X)), want, 0)
     assert_close(TreeExplainer(model).shap_values(table.iloc[:, ::-1]), want[:, ::-1], 0)
 
 

@@ -172,6 +172,12 @@ def from_series(series: nw.Series[Any]) -> Column:
     if dtype.is_numeric() or dtype == nw.Boolean:
         kind: Kind = "boolean" if dtype == nw.Boolean else "float"
         kind = "integer" if dtype.is_integer() else kind
+        if kind == "integer" and 0 < series.null_count() < len(series):
+            filled = Column(kind, _array(series.fill_null(series.min())))
+            if not filled.fits_float64:  # the usual NaN for a gap would round the others
+                coded = filled.with_levels()
+                coded.values[_array(series.is_null())] = -1
+                return coded
         if dtype.is_decimal() or (series.null_count() and dtype != nw.Float32):
             series = series.cast(nw.Float64)
         return Column(kind, _array(series))

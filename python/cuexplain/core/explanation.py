@@ -82,7 +82,8 @@ class Explanation:
             raise InputError(f"There are {len(self.feature_names)} names for {count} features.")
         self.partner_names: Any = self.feature_names if "partner" in self.axes else None
         self.output_names: Any = None if output_names is None else list(output_names)
-        self.index = index
+        # A pandas Series would be looked up by label, not by position.
+        self.index = index.values if hasattr(index, "iloc") else index
         self.method, self.scale, self.background_size = method, scale, background_size
 
     @staticmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -30,7 +30,7 @@ class Players:
         leader, names = np.arange(len(labels)), list(labels)
         owner: dict[int, str] = {}
         for name, members in groups.items():
-            positions = sorted({find_column(labels, member) for member in members})
+            positions = sorted({pick_column(labels, member) for member in members})
             if not positions:
                 raise InputError(f"Group {name!r} is empty. List its columns or leave it out.")
             for position in positions:
@@ -71,10 +71,30 @@ def members_of(groups: Groups) -> dict[str, list[Any]]:
     """A copy of ``groups`` in which a lone column is a list too."""
     if groups is not None and not isinstance(groups, Mapping):
         raise InputTypeError("groups must be a dict such as {'name': ['column', ...]}.")
-    return {
-        name: [members] if isinstance(members, (str, numbers.Integral)) else list(members)
+    listed = {
+        name: list(members)
+        if isinstance(members, Iterable) and not isinstance(members, str)
+        else [members]
         for name, members in (groups or {}).items()
     }
+    for name, members in listed.items():
+        if not all(isinstance(member, (str, numbers.Integral)) for member in members):
+            raise InputTypeError(
+                f"Group {name!r} must list column names or positions, not {members}."
+            )
+    return listed
+
+
+def pick_column(labels: Sequence[str], key: Any, what: str = "column") -> int:
+    """:func:`find_column` for a user's key, which may be a frame's integer label."""
+    if isinstance(key, numbers.Integral) and str(key) in labels:
+        named = list(labels).index(str(key))
+        if named != int(key):
+            raise InputError(
+                f"{what.capitalize()} {key} may be a position, or the label of the one at position "
+                f"{named}. Give labels as text, such as '{key}'."
+            )
+    return find_column(labels, key, what)
 
 
 def find_column(labels: Sequence[str], key: Any, what: str = "column") -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from cuexplain.core.batching import batches, progress
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import InputError, check_count
+from cuexplain.core.players import pick_column
 from cuexplain.effects.grids import Feature, narrowest_float
 from cuexplain.effects.result import Effect
 from cuexplain.effects.subject import Subject
@@ -58,7 +59,7 @@ def accumulated_local_effects(
             raise InputError("This takes one feature. For a pair, use partial_dependence.")
         feature = feature[0]
     subject = Subject(model, X, response, categorical, is_gpu_model, device, n_jobs)
-    column = subject.feature(feature, grid)
+    column = subject.feature(pick_column(subject.labels, feature, "feature"), grid)
     with subject.table.device.active():
         if column.is_categorical:
             points, curve = _of_categories(subject, column, grid, silent)

@@ -13,7 +13,7 @@ import numpy as np
 from cuexplain.core.batching import Advance, allocate_result, batches, progress
 from cuexplain.core.device import Array
 from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count, listing
-from cuexplain.core.players import find_column
+from cuexplain.core.players import pick_column
 from cuexplain.effects.from_trees import TreeCurves
 from cuexplain.effects.grids import Axis, narrowest_float
 from cuexplain.effects.result import Effect
@@ -106,7 +106,7 @@ def partial_dependences(
     if grid is not None and not isinstance(grid, Mapping):
         raise InputError("grid must be a dict such as {'feature': [values]}.")
     subject = Subject(model, X, response, categorical, is_gpu_model, device, n_jobs)
-    keys = list(range(subject.table.n_columns)) if features is None else as_keys(features)
+    keys = subject.labels if features is None else as_keys(features)
     axes = _axes(subject, keys, grid, grid_resolution, percentiles, skips_empty=features is None)
     effects = _effects(subject, [[axis] for axis in axes], kind, centered, silent) if axes else []
     return {effect.features[0]: effect for effect in effects}
@@ -127,10 +127,10 @@ def _axes(
     is_pair = len(ends) == 2 and all(isinstance(share, numbers.Real) for share in ends)
     if not (is_pair and 0 <= ends[0] < ends[1] <= 1):
         raise InputError(f"percentiles must be a rising pair from 0 to 1, not {percentiles!r}.")
-    positions = [find_column(subject.labels, key, "feature") for key in keys]
+    positions = [pick_column(subject.labels, key, "feature") for key in keys]
     if len(set(positions)) < len(positions):
         raise InputError(f"features names one column twice: {listing(keys)}. Name each once.")
-    given = {find_column(subject.labels, key, "feature"): v for key, v in (grid or {}).items()}
+    given = {pick_column(subject.labels, key, "feature"): v for key, v in (grid or {}).items()}
     if surplus := [subject.labels[at] for at in given if at not in positions]:
         raise InputError(f"grid has {listing(surplus)}, which is not in features. Leave it out.")
     axes = []

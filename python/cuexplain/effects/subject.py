@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuexplain.core.device import Array
-from cuexplain.core.players import find_column
+from cuexplain.core.players import pick_column
 from cuexplain.core.schema import Schema
 from cuexplain.effects.grids import Axis, Feature, with_room_for
 from cuexplain.effects.result import Effect
@@ -40,10 +40,10 @@ class Subject:
         self.mixer = Mixer(self.predictor, table, device, n_jobs)
         self.labels = labels_for(table, self.predictor.column_names)
         keys = [] if categorical is None else as_keys(categorical)
-        self._categorical = {find_column(self.labels, key, "feature") for key in keys}
+        self._categorical = {pick_column(self.labels, key, "feature") for key in keys}
 
-    def feature(self, key: Any, grid: Any = None) -> Feature:
-        at, schema = find_column(self.labels, key, "feature"), self.mixer.schema
+    def feature(self, at: int, grid: Any = None) -> Feature:
+        schema = self.mixer.schema
         if grid is not None:
             fields = list(schema.fields)
             fields[at] = with_room_for(grid, fields[at], self.labels[at])

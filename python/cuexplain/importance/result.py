@@ -47,7 +47,9 @@ class Importance:
 
     def __repr__(self) -> str:
         means = to_host(self.importances_mean)
-        shown = np.argsort(-abs(means), kind="stable")[:_FEATURES_SHOWN]
+        # A fall in score below zero is noise; a negative coefficient is not.
+        sizes = abs(means) if self.baseline_score is None else means
+        shown = np.argsort(-sizes, kind="stable")[:_FEATURES_SHOWN]
         width = max((len(self.feature_names[at]) for at in shown), default=0)
         lines = [f"{type(self).__name__}({self.method}: {self.scale})"]
         for at in shown.tolist():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -98,6 +99,13 @@ def class_labels(model: Any) -> list[Any] | None:
     return list(classes.tolist() if hasattr(classes, "tolist") else classes)
 
 
+def scores_pairs(model: Any) -> bool:
+    """Whether its ``decision_function`` has a column for each pair of classes."""
+    if is_a(model, "Pipeline"):
+        return scores_pairs(fitted_model(model[-1]))
+    return getattr(model, "decision_function_shape", None) == "ovo"
+
+
 def booster_output(model: Any, rows: Any, *, raw: bool) -> Any:
     """An XGBoost, LightGBM or CatBoost model's margin if ``raw``, else what ``predict`` gives."""
     library = library_of(model)
@@ -119,6 +127,13 @@ def booster_output(model: Any, rows: Any, *, raw: bool) -> Any:
             rows = xgboost.DMatrix(rows, enable_categorical=True)
         return model.predict(rows, output_margin=raw, validate_features=False)
     return model.predict(rows, output_margin=raw, validate_features=False)
+
+
+def booster_objective(booster: Any) -> str:
+    if library_of(booster) == "xgboost":
+        return str(json.loads(booster.save_config())["learner"]["objective"]["name"])
+    found = re.search(r"^objective=(\S+)", booster.model_to_string(num_iteration=1), re.M)
+    return found[1] if found else "custom"
 
 
 def _averages_trees(booster: Any) -> bool:

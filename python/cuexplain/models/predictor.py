@@ -15,10 +15,16 @@ from cuexplain.core.device import Array, array_module, cupy, is_device_array
 from cuexplain.core.errors import ModelError, UnsupportedModelError, check_choice
 from cuexplain.core.table import FrameTable, Table, as_table
 from cuexplain.models import libraries
+from cuexplain.models.links import Link
 
 RESPONSES = ("auto", "raw", "probability")
 # Training flags and torch's settings are shared by all threads, so one call at a time changes them.
 TORCH_LOCK = threading.RLock()
+
+_PROBABILITY_OBJECTIVES = (
+    *("binary:logistic", "reg:logistic", "multi:softprob"),
+    *("binary", "multiclass", "multiclassova", "cross_entropy"),
+)
 
 
 class Predictor:
@@ -88,7 +94,8 @@ class Predictor:
     def output_names(self, n_outputs: int) -> list[Any] | None:
         """The class of each output, if the outputs are classes."""
         per_class = self.classes is not None and len(self.classes) == n_outputs > 1
-        return self.classes if per_class else None
+        by_pairs = self.method == "decision_function" and libraries.scores_pairs(self.estimator)
+        return self.classes if per_class and not by_pairs else None
 
     def __call__(self, rows: Any) -> Array:
         """Finite float64 (rows, outputs), on the device where the model put them."""
@@ -123,6 +130,14 @@ def _choose_method(model: Any, response: str) -> tuple[str, Callable[[Any], Any]
     if is_booster and response == "raw":
         return "margin", functools.partial(libraries.booster_output, model, raw=True)
     if is_booster and libraries.is_a(model, "Booster"):
+        objective = libraries.booster_objective(model)
+        if objective == "multi:softmax":  # its predict gives labels
+            return "predict_proba", functools.partial(_softmax_of_margins, model)
+        if response == "probability" and objective not in _PROBABILITY_OBJECTIVES:
+            raise UnsupportedModelError(
+                f"A Booster with objective {objective!r} gives no probability. "
+                "Pass another response, or a function."
+            )
         return "predict", functools.partial(libraries.booster_output, model, raw=False)
     if response == "raw" and libraries.is_a(model, "HistGradientBoostingRegressor"):
         return "margin", model._raw_predict
@@ -140,6 +155,10 @@ def _choose_method(model: Any, response: str) -> tuple[str, Callable[[Any], Any]
     raise UnsupportedModelError(
         f"This {type(model).__name__} has no {preferred[0]}. Pass another response, or a function."
     )
+
+
+def _softmax_of_margins(booster: Any, rows: Any) -> Any:
+    return Link("softmax")(libraries.booster_output(booster, rows, raw=True).astype(np.float64))
 
 
 def _after_steps(steps: Any, function: Callable[[Any], Any], rows: Any) -> Any:

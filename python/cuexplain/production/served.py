@@ -227,7 +227,7 @@ class ServedCalls(Served):
         self._n_columns = table.n_columns
         self._probabilities: Mixer | None = None
         if self.scale == "margin":
-            if len(self.base) > 1 and _scores_pairs(estimator):
+            if len(self.base) > 1 and libraries.scores_pairs(estimator):
                 raise ModelError(
                     "This model's margins compare pairs of classes, so none of them decides. "
                     "Set its decision_function_shape to 'ovr', and make a new explainer."
@@ -336,12 +336,6 @@ class ServedCalls(Served):
     def answer(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
         assert predictions is not None
         return np.concatenate([predictions, self.values(table)], axis=1)
-
-
-def _scores_pairs(estimator: Any) -> bool:
-    if libraries.is_a(estimator, "Pipeline"):
-        return _scores_pairs(libraries.fitted_model(estimator[-1]))
-    return getattr(estimator, "decision_function_shape", None) == "ovo"
 
 
 def _call(mixer: Mixer, table: Table) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, UnsupportedModelError, check_choice
 from cuexplain.core.explanation import Explanation
-from cuexplain.core.players import Groups
+from cuexplain.core.players import Groups, members_of
 from cuexplain.models.libraries import library_of
 from cuexplain.models.predictor import Predictor, last_step
 from cuexplain.perturb.background import Background, as_background
@@ -156,8 +156,7 @@ class Explainer:
 
 
 def _count_players(background: Background, groups: Groups) -> int:
-    listed = groups.values() if isinstance(groups, Mapping) else ()  # the explainer checks them
-    joined = (len(set(g)) - 1 for g in listed if not np.isscalar(g))
+    joined = (len(set(members)) - 1 for members in members_of(groups).values())
     return background.table.n_columns - sum(joined)
 
 

@@ -57,7 +57,7 @@ class BackgroundExplainer(abc.ABC):
         self._is_named = self._columns is not None or feature_names is not None
         self._groups = members_of(groups)
         # Groups may name columns as the table does, though feature_names renames them for show.
-        self._players = Players.of(labels, _by_position(self._groups, table.names))
+        self._players = Players.of(labels, _renamed(self._groups, table.names or (), labels))
         self._dtype = np.dtype(float_dtype(dtype) or np.float64)
 
     @property
@@ -80,7 +80,7 @@ class BackgroundExplainer(abc.ABC):
         players, taken = self._players.seen_from(order)
         if not self._is_named and table.names is not None:
             players = Players.of(
-                table.labels, _by_position(self._groups, default_names(own.n_columns))
+                table.labels, _renamed(self._groups, default_names(own.n_columns), table.labels)
             )
 
         def arranged(array: Array) -> Array:
@@ -114,6 +114,6 @@ class BackgroundExplainer(abc.ABC):
         )
 
 
-def _by_position(groups: dict[str, list[Any]], names: Sequence[str] | None) -> Groups:
-    position: dict[Any, Any] = {name: p for p, name in enumerate(names or ())}
-    return {g: [position.get(m, m) for m in members] for g, members in groups.items()}
+def _renamed(groups: dict[str, list[Any]], old: Sequence[str], new: Sequence[str]) -> Groups:
+    name_of: dict[Any, Any] = dict(zip(old, new, strict=False))
+    return {g: [name_of.get(m, m) for m in members] for g, members in groups.items()}

@@ -12,7 +12,7 @@ import numpy as np
 
 from cuexplain.core.columns import positions_in
 from cuexplain.core.errors import InputError, InputTypeError, check_choice, listing
-from cuexplain.core.players import find_column
+from cuexplain.core.players import pick_column
 from cuexplain.core.schema import Field, Schema
 from cuexplain.core.table import FrameTable, Table
 from cuexplain.kernels.counterfactual_cells import distances
@@ -95,7 +95,8 @@ class Space:
     ) -> None:
         self.labels, self.fields = labels, schema.fields
         self.is_categorical = np.array([field.is_categorical for field in self.fields])
-        self.is_categorical |= self._flags(categorical) | self._flags(coded)
+        self.is_categorical |= self._flags(categorical)
+        self.is_categorical[coded] = True
         self.is_immutable, is_continuous = self._flags(immutable), self._flags(continuous)
         if (both := self.is_categorical & is_continuous).any():
             raise InputError(
@@ -124,13 +125,13 @@ class Space:
         flags = np.zeros(len(self.labels), bool)
         is_one = isinstance(columns, str) or not isinstance(columns, Iterable)
         for key in () if columns is None else [columns] if is_one else columns:
-            flags[find_column(self.labels, key)] = True
+            flags[pick_column(self.labels, key)] = True
         return flags
 
     def _entries(self, name: str, given: Any) -> list[tuple[int, Any]]:
         if given is not None and not isinstance(given, Mapping):
             raise InputTypeError(f"{name} must be a dict with columns as its keys.")
-        entries = {find_column(self.labels, key): value for key, value in (given or {}).items()}
+        entries = {pick_column(self.labels, key): value for key, value in (given or {}).items()}
         if len(entries) < len(given or {}):
             raise InputError(f"{name} gives a column both by name and by position. Give it once.")
         return list(entries.items())

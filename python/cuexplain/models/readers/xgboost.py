@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.columns import as_levels
-from cuexplain.core.errors import InputError
-from cuexplain.core.table import Table
+from cuexplain.core.errors import InputError, require
+from cuexplain.core.table import SparseTable, Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs
@@ -77,7 +77,9 @@ def read(model: Any) -> Ensemble:
 
 def _predict(booster: Any, missing: float, rounds: int, table: Table) -> Any:
     options = {"iteration_range": (0, rounds), "missing": missing, "validate_features": False}
-    return booster.inplace_predict(table.native, predict_type="margin", **options)
+    is_sparse = isinstance(table, SparseTable)  # it takes SciPy's matrices, but not its arrays
+    rows = require("scipy.sparse").csr_matrix(table.native) if is_sparse else table.native
+    return booster.inplace_predict(rows, predict_type="margin", **options)
 
 
 def read_document(
