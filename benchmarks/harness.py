@@ -57,7 +57,7 @@ def per_row(
         rows = X[np.arange(n_rows) % X.shape[0]]
         seconds, _ = timed(functools.partial(explain, rows), budget=0)
         if seconds >= fill or n_rows >= most:
-            again = timed(functools.partial(explain, rows), budget=0)[0] if seconds < 3 else seconds
+            again = timed(functools.partial(explain, rows), 2)[0] if seconds < 3 else seconds
             return 1e6 * min(seconds, again) / n_rows
         n_rows = min(most, int(n_rows * min(16, max(2, 1.3 * fill / seconds))))
 

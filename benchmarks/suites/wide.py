@@ -96,11 +96,16 @@ def run(quick: bool = False) -> Iterator[Result]:
             }
             ours, peer = times.pop("ours"), min(times, key=times.__getitem__)
             yield Result(
-                f"{case}: {n_rows:,} rows", peer, ours, times[peer], 1 if is_ready else 5, "ms"
+                f"{case}: {n_rows:,} row" + "s" * (n_rows > 1),
+                peer,
+                ours,
+                times[peer],
+                1 if is_ready else 5,
+                "ms",
             )
         n_rows = 10_000 if quick else min(1_000_000, int(_MOST_CELLS / cells) // 1000 * 1000)
         n_rows = min(n_rows, int(10_000 / ours) * 1000)  # about ten seconds at most
-        seconds = timed(functools.partial(models.ours(model), first(X, n_rows)), 0)[0]
+        seconds = timed(functools.partial(models.ours(model), first(X, n_rows)), 3)[0]
         indexed = X.iloc if isinstance(X, pd.DataFrame) else X
         theirs = per_row(
             lambda rows, i=indexed, f=peers[peer]: f(i[rows]), np.arange(X.shape[0]), most=n_rows
