@@ -85,11 +85,11 @@ class BackgroundGame(Game):
         return len(self.trees.splits) * (2 if has_tables else 8 + len(self.weights) / 8)
 
     def stages(self, job: Job) -> Iterator[Stage]:
-        # A table costs what its list would for that many rows. Counting rows over all calls, in
+        # A table repays itself from about two rows for each key. Counting rows over all calls, in
         # powers of four, lets a stream of small calls earn tables without rebuilding them often.
         self._rows_seen += job.n_rows
-        own_bits = job.n_rows.bit_length() - 1
-        earned = max(own_bits, (self._rows_seen.bit_length() - 1) // 2 * 2)
+        own_bits = max(0, job.n_rows.bit_length() - 2)
+        earned = max(own_bits, (self._rows_seen.bit_length() - 2) // 2 * 2)
         earned = 0 if self.target else min(earned, self.trees.depth + 1)
         pieces = self.memo.get((earned, job.interactions), lambda: self._plan(job, earned))
         if len(pieces) == 1:
