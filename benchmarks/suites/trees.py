@@ -1,7 +1,8 @@
 """Path-dependent TreeSHAP
 
 Each side explains enough rows to fill a second, constructor included. Woodelf is taken at the
-better of two large sizes, since its tables pay off late.
+better of two large sizes, since its tables pay off late. The 1,000 trees of depth 16 (``--large``)
+take us seconds to read, so there we explain 2,048 rows.
 """
 
 from __future__ import annotations
@@ -52,19 +53,21 @@ def compare(
     X, y = numbers(source, quick)
     model, case = models.fit(family, X, y, trees, size), title(family, source, trees, size)
     explain = models.ours(model)
-    want, ours = explain(X[:16]), per_row(explain, X, fill)
+    want, is_large = explain(X[:16]), trees >= 1000
+    # Timed anew beside each peer, since a shared machine's speed drifts.
+    ours = functools.partial(per_row, explain, X, fill, 2048 if is_large else 16)
     peers: dict[str, Any] = {}
     if family != "Random forest":
         peers[family] = models.library(family, model), target
     peers["shap"] = models.shap(model), target if family == "Random forest" else 5
     for name, (peer, least) in peers.items():
         check_agreement(want, peer(X[:16]))
-        yield Result(case, name, ours, per_row(peer, X, fill), least, "µs/row")
-    if installed("woodelf") and trees < 1000:
+        yield Result(case, name, ours(), per_row(peer, X, fill), least, "µs/row")
+    if installed("woodelf") and not is_large:
         peer = models.woodelf(model)
         sizes = [500] if quick else [200, 1000] if size is None else [50_000, 300_000]
         theirs = min(per_row(peer, X, 0, n) for n in sizes)
-        yield Result(case, "Woodelf", ours, theirs, 5, "µs/row")
+        yield Result(case, "Woodelf", ours(), theirs, 5, "µs/row")
     if (trees, size) == (100, 8):
         rows = data.repeated(X, 200_000)
         one, two = (
@@ -72,7 +75,7 @@ def compare(
         )
         yield Result(f"{case}: two threads", "one thread", two, one, 1.8)
         single = per_row(models.ours(model, dtype="float32"), X, fill)
-        yield Result(f"{case}: float32", "float64", single, ours, None, "µs/row")
+        yield Result(f"{case}: float32", "float64", single, ours(), None, "µs/row")
 
 
 def run(quick: bool = False) -> Iterator[Result]:
