@@ -26,7 +26,11 @@ def row(result: Result) -> str:
     missed = result.target is not None and bool(result.ratio < result.target)
     cells = [result.case, result.peer]
     cells += [f"{figure(value)} {result.unit}" for value in (result.ours, result.theirs)]
-    cells += [f"{figure(result.ratio)}x" * bool(result.ours), target + " **missed**" * missed, result.note]
+    cells += [
+        f"{figure(result.ratio)}x" * bool(result.ours),
+        target + " **missed**" * missed,
+        result.note,
+    ]
     return f"| {' | '.join(cells)} |"
 
 
