@@ -76,10 +76,14 @@ def _new_folder(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(
         prefix=".cuexplain-", dir=path.absolute().parent, ignore_cleanup_errors=True
     ) as hidden:
-        whole = Path(hidden, "whole")
+        working, closed, whole = (Path(hidden, name) for name in ("working", "closed", "whole"))
+        working.mkdir()
+        try:
+            yield working
+        finally:  # a task that still runs could otherwise add a file while the folder is removed
+            working.rename(closed)
         whole.mkdir()
-        yield Path(hidden)
-        for part in Path(hidden).glob("part-*.parquet"):  # and not what a killed worker left
+        for part in closed.glob("part-*.parquet"):  # and not what a killed worker left
             part.rename(whole / part.name)
         whole.rename(path)
 
@@ -110,7 +114,7 @@ def _explain_piece(
     convert, sample = copy.deepcopy((convert, sample))
     convert.rows_before = first_row
     if not (piece.file.is_file() and part.parent.is_dir()):
-        raise InputError(f"A worker cannot find {piece.file} or {part.parent.parent}. {_SHARED}")
+        raise InputError(f"A worker cannot find {piece.file} or {part.parents[2]}. {_SHARED}")
     cells = piece.batches(plan.columns, plan.batch_rows)
     with replacing(part) as path, table_writer(path, ".parquet", plan.schema) as write:
         n_rows = plan.run(
