@@ -27,7 +27,7 @@ step info 15 "$python" -m cuexplain info
 
 workers=()
 "$python" -c "import xdist" 2>/dev/null && workers=(--numprocesses 8)
-gpu_tests=(tests/trees tests/core tests/kernels tests/perturb tests/shapley tests/effects tests/importance tests/local)
+gpu_tests=(tests/trees tests/data tests/kernels tests/explain tests/shapley tests/effects tests/importance tests/local)
 step tests 130 "$python" -m pytest --quiet "${workers[@]}" -m cuda "${gpu_tests[@]}" tests/plots
 step libraries 50 "$python" -m pytest --quiet "${workers[@]}" tests/gradients tests/rapids
 

@@ -10,11 +10,11 @@ __version__ = "0.1.0"
 # Names load on first use, so that a job pays only for the methods it calls.
 _HOMES = {
     "CuexplainError": "core.errors",
-    "Explanation": "core.explanation",
-    "Background": "perturb.background",
-    "kmeans": "perturb.kmeans",
-    "kmeans_sampling": "perturb.kmeans",
-    "sample": "perturb.background",
+    "Explanation": "explain.explanation",
+    "Background": "data.background",
+    "kmeans": "data.kmeans",
+    "kmeans_sampling": "data.kmeans",
+    "sample": "data.background",
     "Explainer": "shapley.auto",
     "ExactExplainer": "shapley.exact",
     "KernelExplainer": "shapley.kernel",
@@ -41,7 +41,7 @@ _HOMES = {
     "DriftMonitor": "production.drift",
     "ExplanationPipeline": "production.pipeline",
 }
-_MODULES = {"dask": "dask", "maskers": "perturb.maskers", "plots": "plots"}
+_MODULES = {"dask": "dask", "maskers": "explain.maskers", "plots": "plots"}
 
 __all__ = sorted(_HOMES)
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import InputError, InputTypeError, listing, require
-from cuexplain.core.explanation import Explanation, summary_frame
 from cuexplain.core.memo import Memo
-from cuexplain.core.table import as_table
+from cuexplain.data.table import as_table
+from cuexplain.explain.explanation import Explanation, summary_frame
 
 __all__ = ["shap_values", "summary"]
 

@@ -158,7 +158,7 @@ def test_sparse_rows(trees_only):
 
 
 def test_centered_curves_of_a_product(device, monkeypatch):
-    monkeypatch.setattr("cuexplain.perturb.mixer._CPU_BATCH", (2**20, 2))
+    monkeypatch.setattr("cuexplain.explain.mixer._CPU_BATCH", (2**20, 2))
     X = np.random.default_rng(0).normal(size=(5, 2))
     effect = partial_dependence(
         lambda x: x[:, 0] * x[:, 1], X, 0, grid=[1, 2, 4], kind="both", centered=True, device=device

@@ -7,8 +7,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import cuexplain
 from cuexplain.core.device import is_device_array, to_host
-from cuexplain.core.schema import Schema
-from cuexplain.core.table import as_table
+from cuexplain.data.schema import Schema
+from cuexplain.data.table import as_table
 
 pytestmark = pytest.mark.cuda
 RNG = np.random.default_rng(0)

@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 from cuexplain import Background, ExactExplainer, KernelExplainer, PermutationExplainer
 from cuexplain.core.device import is_device_array, to_host
 from cuexplain.core.errors import InputError, ModelError, TooLargeError
-from cuexplain.perturb import mixer
+from cuexplain.explain import mixer
 from cuexplain.shapley import agnostic, games
 from tests.shapley.by_enumeration import curved, game, interaction, shapley
 

@@ -41,7 +41,7 @@ def _gpus() -> Iterator[str]:
     if problem := gpu_problem():
         yield f"  cuda: not usable. {problem}"
         return
-    from cuexplain.perturb.clustering import usable_device
+    from cuexplain.data.clustering import usable_device
 
     for gpu in range(cupy().cuda.runtime.getDeviceCount()):
         if problem := gpu_problem(gpu):

@@ -16,8 +16,8 @@ from cuexplain.cli.cells import Converter
 from cuexplain.cli.header import loose
 from cuexplain.core.batching import MIB, Advance, batches
 from cuexplain.core.errors import InputError, listing, require
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.table import as_table
+from cuexplain.data.table import as_table
+from cuexplain.explain.explanation import Explanation
 
 _BATCH_BYTES = 32 * MIB  # of values; about four batches are in memory at once
 _MOST_BATCH_ROWS = 2**18

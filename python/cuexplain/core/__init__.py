@@ -1,1 +1,1 @@
-"""Tables, devices, batching, results and errors. Knows no model and no method."""
+"""Errors, option checks, devices and batching."""

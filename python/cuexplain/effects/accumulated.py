@@ -11,7 +11,7 @@ import numpy as np
 from cuexplain.core.batching import batches, progress
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.core.players import pick_column
+from cuexplain.data.players import pick_column
 from cuexplain.effects.grids import Feature, narrowest_float
 from cuexplain.effects.result import Effect
 from cuexplain.effects.subject import Subject

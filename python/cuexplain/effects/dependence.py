@@ -13,7 +13,7 @@ import numpy as np
 from cuexplain.core.batching import Advance, allocate_result, batches, progress
 from cuexplain.core.device import Array
 from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count, listing
-from cuexplain.core.players import pick_column
+from cuexplain.data.players import pick_column
 from cuexplain.effects.from_trees import TreeCurves
 from cuexplain.effects.grids import Axis, narrowest_float
 from cuexplain.effects.result import Effect

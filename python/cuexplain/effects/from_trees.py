@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cuexplain.core.batching import Advance, allocate_result, batches, run_threads, thread_count
-from cuexplain.core.table import as_table
+from cuexplain.data.table import as_table
 from cuexplain.effects.grids import Axis
 from cuexplain.effects.subject import Subject
 from cuexplain.kernels.cpu.variants import WORD

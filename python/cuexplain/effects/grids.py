@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.columns import as_levels, positions_in
 from cuexplain.core.device import Array, array_module, is_device_array, to_host
 from cuexplain.core.errors import InputError, listing
-from cuexplain.core.schema import Field, Schema
-from cuexplain.core.table import Table
-from cuexplain.perturb.rows import is_unordered
+from cuexplain.data.columns import as_levels, positions_in
+from cuexplain.data.rows import is_unordered
+from cuexplain.data.schema import Field, Schema
+from cuexplain.data.table import Table
 
 _DECILES = np.arange(1, 10) / 10
 _NOT_A_TIME = np.iinfo(np.int64).min

@@ -9,7 +9,7 @@ import numpy as np
 
 from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import InputError
-from cuexplain.core.frames import make_frame
+from cuexplain.data.frames import make_frame
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuexplain.core.device import Array
-from cuexplain.core.players import pick_column
-from cuexplain.core.schema import Schema
+from cuexplain.data.players import pick_column
+from cuexplain.data.rows import labels_for, whole_table
+from cuexplain.data.schema import Schema
 from cuexplain.effects.grids import Axis, Feature, with_room_for
 from cuexplain.effects.result import Effect
+from cuexplain.explain.mixer import Mixer
 from cuexplain.models.predictor import Predictor
-from cuexplain.perturb.mixer import Mixer
-from cuexplain.perturb.rows import labels_for, whole_table
 
 
 def as_keys(features: Any) -> list[Any]:

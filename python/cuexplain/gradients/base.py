@@ -14,8 +14,8 @@ import numpy as np
 from cuexplain.core.batching import MIB, allocate_result, batches, progress
 from cuexplain.core.device import Array, Device
 from cuexplain.core.errors import InputError, ModelError, check_count, listing
-from cuexplain.core.explanation import Explanation, public_expected_value
-from cuexplain.core.players import find_column
+from cuexplain.data.players import find_column
+from cuexplain.explain.explanation import Explanation, public_expected_value
 from cuexplain.gradients.inputs import Reference, Rows
 
 MEMORY_BUDGET = 512 * MIB

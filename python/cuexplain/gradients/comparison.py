@@ -8,8 +8,8 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.frames import make_frame
+from cuexplain.data.frames import make_frame
+from cuexplain.explain.explanation import Explanation
 
 
 class BaselineComparison:

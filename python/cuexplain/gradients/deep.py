@@ -11,9 +11,9 @@ import numpy as np
 from cuexplain.core.batching import MIB, batches
 from cuexplain.core.device import Array
 from cuexplain.core.errors import AdditivityError, UnsupportedModelError
+from cuexplain.data.background import as_background
 from cuexplain.gradients import estimators
 from cuexplain.gradients.base import MEMORY_BUDGET, GradientMethod
-from cuexplain.perturb.background import as_background
 
 if TYPE_CHECKING:
     from cuexplain.gradients.program import Activations, Program

@@ -13,7 +13,7 @@ import numpy as np
 from cuexplain.core.batching import batches
 from cuexplain.core.device import CPU, Array, Device, choose_device, is_device_array, to_host
 from cuexplain.core.errors import InputTypeError, ModelError
-from cuexplain.core.table import FrameTable, SparseTable, as_table, match_columns
+from cuexplain.data.table import FrameTable, SparseTable, as_table, match_columns
 from cuexplain.gradients.inputs import Reference
 from cuexplain.models.predictor import Predictor
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from cuexplain.core.device import Array, Device, array_module, cupy, is_device_array, to_host
 from cuexplain.core.errors import InputError, InputTypeError, listing
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.players import Players, column_labels
-from cuexplain.core.table import Table, as_table, match_columns
+from cuexplain.data.background import Background, as_background
+from cuexplain.data.players import Players, column_labels
+from cuexplain.data.table import Table, as_table, match_columns
+from cuexplain.explain.explanation import Explanation
 from cuexplain.models.libraries import library_of
-from cuexplain.perturb.background import Background, as_background
 
 
 @dataclass(frozen=True)

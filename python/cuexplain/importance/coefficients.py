@@ -9,13 +9,13 @@ import numpy as np
 
 from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import InputError
-from cuexplain.core.table import SparseTable, Table, as_table
+from cuexplain.data.rows import labels_for, whole_table
+from cuexplain.data.table import SparseTable, Table, as_table
 from cuexplain.importance.pipelines import names_after, split_pipeline
 from cuexplain.importance.result import Importance
 from cuexplain.models import libraries
 from cuexplain.models.linear import read_linear
 from cuexplain.models.readers.live import for_sklearn
-from cuexplain.perturb.rows import labels_for, whole_table
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

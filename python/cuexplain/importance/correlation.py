@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 
 from cuexplain.core.batching import allocate_result, batches
 from cuexplain.core.errors import InputError
-from cuexplain.perturb.rows import whole_table
+from cuexplain.data.rows import whole_table
 
 _LEAST_SHARED_ROWS = 10  # fewer rows with both values known would correlate by chance
 _CELLS_AT_ONCE = 2**21

@@ -12,13 +12,13 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from cuexplain.core.batching import progress, thread_count
 from cuexplain.core.errors import UnsupportedModelError
-from cuexplain.core.players import Groups, Players
-from cuexplain.core.table import FrameTable, SparseTable, Table, match_columns
+from cuexplain.data.players import Groups, Players
+from cuexplain.data.rows import whole_table
+from cuexplain.data.table import FrameTable, SparseTable, Table, match_columns
 from cuexplain.importance.result import Importance
 from cuexplain.importance.scoring import Scoring, check_scoring, per_row, sklearn_seed
 from cuexplain.models.libraries import is_a
 from cuexplain.models.predictor import Predictor
-from cuexplain.perturb.rows import whole_table
 
 # Parameters that name or number columns, and so would fail or slip if one were taken out.
 _BY_COLUMN = (

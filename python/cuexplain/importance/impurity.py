@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import UnsupportedModelError
-from cuexplain.core.players import Groups, Players, column_labels
-from cuexplain.core.table import default_names
+from cuexplain.data.players import Groups, Players, column_labels
+from cuexplain.data.table import default_names
 from cuexplain.importance.pipelines import names_after, split_pipeline
 from cuexplain.importance.result import Importance
 from cuexplain.models.gains import read_gains

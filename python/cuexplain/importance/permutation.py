@@ -8,14 +8,14 @@ import numpy as np
 
 from cuexplain.core.batching import allocate_result, progress
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.core.players import Groups, Players
+from cuexplain.data.players import Groups, Players
+from cuexplain.data.rows import labels_for, whole_table
+from cuexplain.explain.mixer import Mixer
 from cuexplain.importance import shuffled
 from cuexplain.importance.result import Importance
 from cuexplain.importance.scoring import Scoring, per_row, sklearn_seed
 from cuexplain.models.predictor import Predictor
 from cuexplain.models.ranked import RankedRows
-from cuexplain.perturb.mixer import Mixer
-from cuexplain.perturb.rows import labels_for, whole_table
 
 
 def permutation_importance(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cuexplain.core.table import default_names
+from cuexplain.data.table import default_names
 from cuexplain.models import libraries
 
 

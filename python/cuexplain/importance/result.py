@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import Array, to_host
-from cuexplain.core.frames import make_frame
+from cuexplain.data.frames import make_frame
 
 _FEATURES_SHOWN = 12
 

@@ -20,7 +20,7 @@ from cuexplain.core.errors import (
     listing,
 )
 from cuexplain.core.options import seed_from
-from cuexplain.core.players import find_column
+from cuexplain.data.players import find_column
 from cuexplain.importance.metrics import Metric, quick_metric
 from cuexplain.models import libraries
 from cuexplain.models.predictor import Predictor

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import MIB, Advance, batches, run_threads, thread_count
-from cuexplain.core.table import FrameTable, SparseTable, Table, as_table
+from cuexplain.data.table import FrameTable, SparseTable, Table, as_table
+from cuexplain.explain.mixer import Mixer
 from cuexplain.importance.scoring import Scoring
 from cuexplain.kernels.cpu.simd import aligned_zeros
 from cuexplain.kernels.cpu.variants import WORD
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.models.ranked import RankedRows, has_own_label_rule
-from cuexplain.perturb.mixer import Mixer
 
 _MARGIN_BYTES = 256 * MIB  # of the shuffles that share one walk down the rows' own paths
 _TASK_CELLS = 2**18

@@ -11,15 +11,15 @@ from sklearn.metrics import r2_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from cuexplain.core.batching import allocate_result, batches, progress
-from cuexplain.core.columns import positions_in
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.core.frames import make_frame
-from cuexplain.core.schema import Field
+from cuexplain.data.columns import positions_in
+from cuexplain.data.frames import make_frame
+from cuexplain.data.rows import is_unordered, labels_for, whole_table
+from cuexplain.data.schema import Field
+from cuexplain.explain.mixer import Mixer
 from cuexplain.importance.scoring import on_host, sklearn_seed
 from cuexplain.models.predictor import Predictor
-from cuexplain.perturb.mixer import Mixer
-from cuexplain.perturb.rows import is_unordered, labels_for, whole_table
 
 _CATEGORIES_TRIED = 64  # of one column, commonest first
 

@@ -15,12 +15,12 @@ from scipy.special import betaincinv
 from cuexplain.core.batching import Advance, batches, progress, run_threads
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import TooLargeError, check_count
-from cuexplain.core.table import as_table
+from cuexplain.data.table import as_table
+from cuexplain.explain.mixer import Mixer
 from cuexplain.local.candidates import Candidates, Pool, Rule
 from cuexplain.local.decisions import Decision, Outcome
 from cuexplain.local.rules import Anchor, Anchors, Condition, within
 from cuexplain.local.sampling import SamplingExplainer, check_number
-from cuexplain.perturb.mixer import Mixer
 
 _ROUNDS = 10
 # A test takes enough samples to expect this many misses from a rule right at the target. A rule

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from cuexplain.core.schema import Field
+from cuexplain.data.schema import Field
 from cuexplain.kernels.cpu import rules as kernel
 from cuexplain.local.rules import within
 from cuexplain.local.sampling import Marginal, weighted_rows

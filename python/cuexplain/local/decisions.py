@@ -8,10 +8,10 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, ModelError, UnsupportedModelError
+from cuexplain.explain.mixer import Mixer
 from cuexplain.local.sampling import check_number
 from cuexplain.models import libraries
 from cuexplain.models.predictor import Predictor
-from cuexplain.perturb.mixer import Mixer
 
 _MOST_LABELS = 100  # a function with more distinct whole numbers is taken for a regressor
 

@@ -10,13 +10,13 @@ import numpy as np
 from cuexplain.core.batching import allocate_result, batches, progress
 from cuexplain.core.device import Array
 from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.players import Players
-from cuexplain.core.table import Table, as_table, default_names
+from cuexplain.data.players import Players
+from cuexplain.data.table import Table, as_table, default_names
+from cuexplain.explain.explanation import Explanation
+from cuexplain.explain.mixer import Mixer, check_outputs
 from cuexplain.local import surrogates
 from cuexplain.local.neighbourhood import Neighbourhood
 from cuexplain.local.sampling import SamplingExplainer, check_number
-from cuexplain.perturb.mixer import Mixer, check_outputs
 
 _BINS = {None: None, "quartile": 4, "decile": 10}
 _SAMPLES_PER_TERM = 4  # with fewer the surrogate fits noise, and its R² means nothing

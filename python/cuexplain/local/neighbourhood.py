@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cuexplain.core.device import Array, array_module, to_host
-from cuexplain.core.schema import Field
+from cuexplain.data.schema import Field
 from cuexplain.local.sampling import Marginal, weighted_rows
 
 _RAREST = 0.1  # a yes/no term needs samples on both sides, however rare the row's category is

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import Array, array_module
-from cuexplain.core.frames import make_frame
-from cuexplain.core.schema import Field, Schema
-from cuexplain.core.table import Table, as_table, match_columns
+from cuexplain.data.frames import make_frame
+from cuexplain.data.schema import Field, Schema
+from cuexplain.data.table import Table, as_table, match_columns
 
 
 def within(values: Array, low: float, high: float) -> Array:

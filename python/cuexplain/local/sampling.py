@@ -10,12 +10,12 @@ import numpy as np
 
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import InputError, TooLargeError
-from cuexplain.core.explanation import public_expected_value
 from cuexplain.core.options import seed_from
-from cuexplain.core.table import Table
+from cuexplain.data.background import as_background
+from cuexplain.data.table import Table
+from cuexplain.explain.explanation import public_expected_value
+from cuexplain.explain.mixer import Mixer
 from cuexplain.models.predictor import Predictor
-from cuexplain.perturb.background import as_background
-from cuexplain.perturb.mixer import Mixer
 
 MOST_COLUMNS = 2000  # samples are dense, and LIME solves a system of this size for each row
 

@@ -11,7 +11,7 @@ from cuexplain import kernels
 from cuexplain.core.batching import Advance, allocate_result, thread_count
 from cuexplain.core.device import Array, Device, choose_device
 from cuexplain.core.memo import Memo
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
 from cuexplain.kernels.thresholds import rank_tests
 from cuexplain.kernels.trees import Trees, compile_trees
 from cuexplain.models.ensemble import Ensemble

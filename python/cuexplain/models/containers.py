@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import InputTypeError, require
-from cuexplain.core.table import ArrayTable, SparseTable, Table, as_table
+from cuexplain.data.table import ArrayTable, SparseTable, Table, as_table
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import is_a
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, corrupt
 from cuexplain.models.inputs import Inputs
 from cuexplain.models.links import Link

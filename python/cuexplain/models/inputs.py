@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cuexplain.core.columns import Column, positions_in
 from cuexplain.core.device import Array, array_module
 from cuexplain.core.errors import InputError, listing
-from cuexplain.core.table import ArrayTable, FrameTable, SparseTable, Table
+from cuexplain.data.columns import Column, positions_in
+from cuexplain.data.table import ArrayTable, FrameTable, SparseTable, Table
 from cuexplain.models.libraries import match_model_columns
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cuexplain.core.errors import ModelError
-from cuexplain.core.table import Table, match_columns
+from cuexplain.data.table import Table, match_columns
 
 # The boosters' wrappers also descend from scikit-learn's classes, so it comes last.
 _LIBRARIES = ("xgboost", "lightgbm", "catboost", "cuml", "treelite", "torch", "sklearn")

@@ -9,7 +9,7 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import ModelError, UnsupportedModelError
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
 from cuexplain.models import libraries
 
 

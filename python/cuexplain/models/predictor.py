@@ -13,7 +13,7 @@ import numpy as np
 
 from cuexplain.core.device import Array, array_module, cupy, is_device_array
 from cuexplain.core.errors import ModelError, UnsupportedModelError, check_choice
-from cuexplain.core.table import FrameTable, Table, as_table
+from cuexplain.data.table import FrameTable, Table, as_table
 from cuexplain.models import libraries
 from cuexplain.models.links import Link
 

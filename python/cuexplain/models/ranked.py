@@ -9,7 +9,7 @@ import numpy as np
 from cuexplain.core.batching import batches, run_threads
 from cuexplain.core.device import CPU, to_host
 from cuexplain.core.errors import UnsupportedModelError
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
 from cuexplain.kernels.cpu.ranks import rank_rows, sum_trees
 from cuexplain.kernels.cpu.simd import aligned_zeros
 from cuexplain.kernels.cpu.variants import Walker

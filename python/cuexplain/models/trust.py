@@ -10,7 +10,7 @@ import numpy as np
 
 from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import AdditivityError
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
 from cuexplain.models.ensemble import Ensemble
 
 _ROWS_CHECKED = 32

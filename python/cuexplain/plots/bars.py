@@ -9,7 +9,7 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, InputTypeError
-from cuexplain.core.explanation import Explanation
+from cuexplain.explain.explanation import Explanation
 from cuexplain.plots import canvas, text
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import Attributions, Ranking, attributions, explanation_of

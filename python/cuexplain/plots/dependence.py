@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.columns import as_levels
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.schema import Field, Schema
-from cuexplain.core.table import as_table
+from cuexplain.data.columns import as_levels
+from cuexplain.data.schema import Field, Schema
+from cuexplain.data.table import as_table
+from cuexplain.explain.explanation import Explanation
 from cuexplain.plots import canvas, encodings, text
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import Attributions, Feature, attributions, explanation_of

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import InputError
-from cuexplain.core.schema import Field
+from cuexplain.data.schema import Field
 from cuexplain.plots import canvas, text
 from cuexplain.plots.inputs import Feature, descending
 from cuexplain.plots.thinning import sample_rows

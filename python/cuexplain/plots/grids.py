@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import InputError
-from cuexplain.core.explanation import Explanation
+from cuexplain.explain.explanation import Explanation
 from cuexplain.plots import canvas, text
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import (

@@ -13,10 +13,10 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, InputTypeError, check_count, listing
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.players import find_column
-from cuexplain.core.schema import Field
-from cuexplain.core.table import as_table
+from cuexplain.data.players import find_column
+from cuexplain.data.schema import Field
+from cuexplain.data.table import as_table
+from cuexplain.explain.explanation import Explanation
 from cuexplain.plots import text
 
 _CHUNK_CELLS = 1 << 18  # temporaries of this size stay in cache

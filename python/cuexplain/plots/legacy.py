@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuexplain.core.errors import InputError, check_choice
-from cuexplain.core.players import find_column
+from cuexplain.data.players import find_column
 from cuexplain.plots import canvas
 from cuexplain.plots.bars import bar
 from cuexplain.plots.canvas import Axes

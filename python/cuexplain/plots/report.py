@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import check_count, require
-from cuexplain.core.explanation import Explanation
 from cuexplain.core.files import replacing
+from cuexplain.explain.explanation import Explanation
 from cuexplain.plots import canvas, text
 from cuexplain.plots.dependence import scatter
 from cuexplain.plots.inputs import Attributions, attributions, descending, explanation_of, mean_abs

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cuexplain.core.errors import InputError, listing
-from cuexplain.core.players import find_column
+from cuexplain.data.players import find_column
 from cuexplain.production.rows import json_value
 from cuexplain.production.served import Served
 

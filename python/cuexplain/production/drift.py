@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import gammaln
 
 from cuexplain.core.errors import InputError, InputTypeError, listing
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.frames import make_frame
-from cuexplain.core.table import default_names
+from cuexplain.data.frames import make_frame
+from cuexplain.data.table import default_names
+from cuexplain.explain.explanation import Explanation
 
 # Where the two samples are compared, as shares of their pooled rows. The tails get most of the
 # cuts, because a fault that touches few rows shows only there.

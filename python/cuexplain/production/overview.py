@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import to_host
-from cuexplain.core.players import Players
-from cuexplain.core.schema import Schema
-from cuexplain.core.table import Table, as_table
+from cuexplain.data.background import Background
+from cuexplain.data.players import Players
+from cuexplain.data.schema import Schema
+from cuexplain.data.table import Table, as_table
 from cuexplain.models.ensemble import Ensemble
-from cuexplain.perturb.background import Background
 
 _SWAPPED_ROWS = 64
 

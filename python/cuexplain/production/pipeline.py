@@ -24,8 +24,8 @@ from cuexplain.core.errors import (
     check_count,
 )
 from cuexplain.core.memo import Memo
-from cuexplain.core.table import Table, as_table
-from cuexplain.perturb.background import as_background, sample
+from cuexplain.data.background import as_background, sample
+from cuexplain.data.table import Table, as_table
 from cuexplain.production import overview
 from cuexplain.production.cache import Cache, MemoryCache, SQLiteCache
 from cuexplain.production.deadline import Workers

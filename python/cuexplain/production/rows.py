@@ -10,7 +10,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from cuexplain.core.table import FrameTable, SparseTable, Table
+from cuexplain.data.table import FrameTable, SparseTable, Table
 
 _AS_THEY_ARE = (str, int, bool, type(None))
 

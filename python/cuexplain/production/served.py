@@ -16,8 +16,9 @@ from scipy.special import expit
 import cuexplain
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, InputTypeError, ModelError, UnsupportedModelError
-from cuexplain.core.players import Players
-from cuexplain.core.table import FrameTable, Table
+from cuexplain.data.players import Players
+from cuexplain.data.table import FrameTable, Table
+from cuexplain.explain.mixer import Mixer
 from cuexplain.models import libraries
 from cuexplain.models.compiled import CompiledModel
 from cuexplain.models.ensemble import Ensemble
@@ -25,7 +26,6 @@ from cuexplain.models.linear import read_linear
 from cuexplain.models.predictor import Predictor
 from cuexplain.models.readers import read_ensemble
 from cuexplain.models.trust import on_fresh_thread
-from cuexplain.perturb.mixer import Mixer
 from cuexplain.production.fingerprint import fingerprint
 from cuexplain.shapley.games import logit
 

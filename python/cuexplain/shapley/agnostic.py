@@ -12,11 +12,11 @@ from cuexplain.core.batching import allocate_result, batches, progress
 from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import InputError, TooLargeError, check_choice
 from cuexplain.core.options import seed_from
-from cuexplain.core.players import Groups
-from cuexplain.core.table import SparseTable, Table
+from cuexplain.data.background import as_background
+from cuexplain.data.players import Groups
+from cuexplain.data.table import SparseTable, Table
+from cuexplain.explain.mixer import Mixer, check_outputs
 from cuexplain.models.predictor import Predictor
-from cuexplain.perturb.background import as_background
-from cuexplain.perturb.mixer import Mixer, check_outputs
 from cuexplain.shapley import designs
 from cuexplain.shapley.background_explainer import CELLS, BackgroundExplainer
 from cuexplain.shapley.designs import Plan

@@ -10,12 +10,12 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, UnsupportedModelError, check_choice
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.players import Groups, members_of
+from cuexplain.data.background import Background, as_background
+from cuexplain.data.players import Groups, members_of
+from cuexplain.explain.explanation import Explanation
+from cuexplain.explain.mixer import Mixer
 from cuexplain.models.libraries import library_of
 from cuexplain.models.predictor import Predictor, last_step
-from cuexplain.perturb.background import Background, as_background
-from cuexplain.perturb.mixer import Mixer
 from cuexplain.shapley.exact import ExactExplainer
 from cuexplain.shapley.kernel import MOST_EXACT_BY_DEFAULT, KernelExplainer
 from cuexplain.shapley.linear import LinearExplainer

@@ -11,12 +11,12 @@ import numpy as np
 
 from cuexplain.core.batching import batches
 from cuexplain.core.device import Array, Device
-from cuexplain.core.explanation import Explanation, public_expected_value, public_shape
 from cuexplain.core.options import float_dtype
-from cuexplain.core.players import Groups, Players, column_labels, members_of
-from cuexplain.core.table import Table, as_table, default_names
+from cuexplain.data.background import Background
+from cuexplain.data.players import Groups, Players, column_labels, members_of
+from cuexplain.data.table import Table, as_table, default_names
+from cuexplain.explain.explanation import Explanation, public_expected_value, public_shape
 from cuexplain.models import libraries
-from cuexplain.perturb.background import Background
 
 CELLS = 2**21  # numbers in one working array: 16 MiB
 

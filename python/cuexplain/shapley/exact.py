@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cuexplain.core.errors import InputError, TooLargeError, check_count
-from cuexplain.core.explanation import Explanation
+from cuexplain.explain.explanation import Explanation
 from cuexplain.shapley import designs
 from cuexplain.shapley.agnostic import MOST_ENUMERATED, AgnosticExplainer
 from cuexplain.shapley.designs import Plan

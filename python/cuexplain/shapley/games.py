@@ -15,7 +15,7 @@ import numpy as np
 from cuexplain.core.batching import batches
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import ModelError
-from cuexplain.perturb.mixer import Mixer, check_outputs
+from cuexplain.explain.mixer import Mixer, check_outputs
 from cuexplain.shapley.background_explainer import CELLS
 from cuexplain.shapley.designs import Design, Plan, pairwise_values
 

@@ -14,8 +14,8 @@ import numpy as np
 from cuexplain.core.batching import batches
 from cuexplain.core.device import Array, Device, array_module
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
+from cuexplain.explain.explanation import Explanation
 from cuexplain.shapley.agnostic import AgnosticExplainer, enumeration, permutations
 from cuexplain.shapley.background_explainer import CELLS
 from cuexplain.shapley.designs import Plan

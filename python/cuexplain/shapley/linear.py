@@ -10,11 +10,11 @@ import numpy as np
 from cuexplain.core.batching import allocate_result, batches, check_n_jobs
 from cuexplain.core.device import Array, choose_device, to_host
 from cuexplain.core.errors import InputError, check_choice
-from cuexplain.core.explanation import Explanation
-from cuexplain.core.players import Groups
-from cuexplain.core.table import SparseTable, Table
+from cuexplain.data.background import as_background
+from cuexplain.data.players import Groups
+from cuexplain.data.table import SparseTable, Table
+from cuexplain.explain.explanation import Explanation
 from cuexplain.models.linear import read_linear
-from cuexplain.perturb.background import as_background
 from cuexplain.shapley.background_explainer import CELLS, BackgroundExplainer
 
 

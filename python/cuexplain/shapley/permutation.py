@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from cuexplain.core.errors import check_count
-from cuexplain.core.explanation import Explanation
+from cuexplain.explain.explanation import Explanation
 from cuexplain.shapley.agnostic import AgnosticExplainer, enumeration, permutations
 from cuexplain.shapley.designs import Plan
 

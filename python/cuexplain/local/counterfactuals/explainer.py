@@ -13,8 +13,10 @@ from cuexplain.core.batching import batches, check_n_jobs, progress, run_threads
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, TooLargeError, check_count
 from cuexplain.core.options import seed_from
-from cuexplain.core.schema import Schema
-from cuexplain.core.table import SparseTable, Table, as_table
+from cuexplain.data.background import as_background
+from cuexplain.data.rows import labels_for
+from cuexplain.data.schema import Schema
+from cuexplain.data.table import SparseTable, Table, as_table
 from cuexplain.kernels.counterfactual_cells import nearest
 from cuexplain.local.counterfactuals.batched import BatchedSearch
 from cuexplain.local.counterfactuals.effort import Effort, Found
@@ -23,8 +25,6 @@ from cuexplain.local.counterfactuals.judge import Judge
 from cuexplain.local.counterfactuals.result import Counterfactuals
 from cuexplain.local.counterfactuals.space import Room, Space, single_columns
 from cuexplain.local.counterfactuals.trees import Demands, TreeSearch, search_cells
-from cuexplain.perturb.background import as_background
-from cuexplain.perturb.rows import labels_for
 
 _MOST_COLUMNS = 5000
 _MOST_SPARSE_CELLS = 250_000_000

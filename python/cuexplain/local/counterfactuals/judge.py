@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.columns import positions_in
 from cuexplain.core.device import to_host
-from cuexplain.core.table import Table
+from cuexplain.data.columns import positions_in
+from cuexplain.data.table import Table
+from cuexplain.explain.mixer import Mixer
 from cuexplain.local.counterfactuals.goal import Goal
 from cuexplain.models.libraries import is_a, library_of
 from cuexplain.models.predictor import Predictor
 from cuexplain.models.ranked import has_own_label_rule
-from cuexplain.perturb.mixer import Mixer
 
 
 class Judge:

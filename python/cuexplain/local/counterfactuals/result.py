@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import Array
-from cuexplain.core.frames import make_frame
+from cuexplain.data.frames import make_frame
 
 
 @dataclass(repr=False, eq=False)

@@ -10,11 +10,11 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from cuexplain.core.columns import positions_in
 from cuexplain.core.errors import InputError, InputTypeError, check_choice, listing
-from cuexplain.core.players import pick_column
-from cuexplain.core.schema import Field, Schema
-from cuexplain.core.table import FrameTable, Table
+from cuexplain.data.columns import positions_in
+from cuexplain.data.players import pick_column
+from cuexplain.data.schema import Field, Schema
+from cuexplain.data.table import FrameTable, Table
 from cuexplain.kernels.counterfactual_cells import distances
 
 _DIRECTIONS = {"increase": 1, "decrease": -1}

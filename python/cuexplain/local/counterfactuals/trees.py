@@ -9,8 +9,8 @@ import numpy as np
 
 from cuexplain.core.errors import InputError, TooLargeError, UnsupportedModelError
 from cuexplain.core.memo import Memo
-from cuexplain.core.schema import Schema
-from cuexplain.core.table import Table, as_table
+from cuexplain.data.schema import Schema
+from cuexplain.data.table import Table, as_table
 from cuexplain.kernels.counterfactual_cells import Problem
 from cuexplain.kernels.cpu.ranks import rank_rows
 from cuexplain.local.counterfactuals.cells import Cells, cut_columns

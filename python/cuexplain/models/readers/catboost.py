@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import require
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import class_labels

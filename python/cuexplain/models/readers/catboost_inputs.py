@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.columns import Column, as_levels
 from cuexplain.core.device import Array
 from cuexplain.core.errors import InputError, require
-from cuexplain.core.table import SparseTable, Table
+from cuexplain.data.columns import Column, as_levels
+from cuexplain.data.table import SparseTable, Table
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.models.inputs import Inputs
 from cuexplain.models.libraries import column_names

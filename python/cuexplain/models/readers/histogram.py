@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.columns import as_levels
-from cuexplain.core.table import SparseTable, Table, as_table
+from cuexplain.data.columns import as_levels
+from cuexplain.data.table import SparseTable, Table, as_table
 from cuexplain.kernels.nodes import Nodes, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.columns import as_levels
 from cuexplain.core.device import Array
 from cuexplain.core.errors import InputError
-from cuexplain.core.table import ArrayTable, FrameTable, Table
+from cuexplain.data.columns import as_levels
+from cuexplain.data.table import ArrayTable, FrameTable, Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs

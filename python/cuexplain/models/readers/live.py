@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import require
-from cuexplain.core.schema import Schema, cell_values
-from cuexplain.core.table import FrameTable, SparseTable, Table, as_table
+from cuexplain.data.schema import Schema, cell_values
+from cuexplain.data.table import FrameTable, SparseTable, Table, as_table
 from cuexplain.models.inputs import Inputs
 
 

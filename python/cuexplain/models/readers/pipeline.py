@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import Array
-from cuexplain.core.table import Table, as_table
+from cuexplain.data.table import Table, as_table
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs
 from cuexplain.models.libraries import column_names, is_a

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import require
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs

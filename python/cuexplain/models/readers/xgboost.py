@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.columns import as_levels
 from cuexplain.core.errors import InputError, require
-from cuexplain.core.table import SparseTable, Table
+from cuexplain.data.columns import as_levels
+from cuexplain.data.table import SparseTable, Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs

@@ -13,7 +13,7 @@ from cuexplain import kernels
 from cuexplain.core.batching import MIB, Advance, batches
 from cuexplain.core.device import Array, Device, array_module, to_host
 from cuexplain.core.errors import AdditivityError
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
 from cuexplain.kernels.layout import Layout, plan_layout
 from cuexplain.models.links import Target
 from cuexplain.shapley.tree.game import Game, Job, Stage

@@ -16,16 +16,16 @@ from cuexplain.core.batching import (
 )
 from cuexplain.core.device import Array, choose_device
 from cuexplain.core.errors import InputError, check_choice, check_count
-from cuexplain.core.explanation import Explanation, public_expected_value, public_shape
 from cuexplain.core.memo import Memo
 from cuexplain.core.options import float_dtype
-from cuexplain.core.players import Groups
+from cuexplain.data.background import Background, as_background
+from cuexplain.data.players import Groups
+from cuexplain.explain.explanation import Explanation, public_expected_value, public_shape
 from cuexplain.models.compiled import CompiledModel, result_device
 from cuexplain.models.containers import is_container, open_rows
 from cuexplain.models.libraries import library_of
 from cuexplain.models.readers import read_ensemble, unsupported
 from cuexplain.models.trust import LiveCheck
-from cuexplain.perturb.background import Background, as_background
 from cuexplain.shapley.tree.engine import Engine
 from cuexplain.shapley.tree.game import Game, Job
 from cuexplain.shapley.tree.interventional import BackgroundGame, rank_background

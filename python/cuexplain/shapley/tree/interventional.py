@@ -12,7 +12,7 @@ from cuexplain import kernels
 from cuexplain.core.batching import BRIEF_STEPS, MIB, batches, run_threads, thread_count
 from cuexplain.core.device import Array, to_host
 from cuexplain.core.memo import Memo
-from cuexplain.core.table import Table
+from cuexplain.data.table import Table
 from cuexplain.kernels.cpu.ranks import sum_trees
 from cuexplain.kernels.patterns import Patterns, Piece, collect_patterns, plan_pieces
 from cuexplain.kernels.thresholds import TILE

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.memo import Memo
-from cuexplain.core.players import Groups, Players, column_labels, members_of
-from cuexplain.core.table import Table, default_names
+from cuexplain.data.players import Groups, Players, column_labels, members_of
+from cuexplain.data.table import Table, default_names
 from cuexplain.models.containers import open_rows
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import match_model_columns, spelled_as

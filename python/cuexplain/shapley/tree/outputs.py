@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.columns import as_levels, positions_in
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, check_choice, listing
+from cuexplain.data.columns import as_levels, positions_in
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.links import EachMargin, Softmax, Target
 

@@ -10,8 +10,8 @@ import numpy as np
 from cuexplain.core.batching import MIB, Advance, allocate_result, batches
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError
-from cuexplain.core.frames import make_frame
-from cuexplain.core.table import Table
+from cuexplain.data.frames import make_frame
+from cuexplain.data.table import Table
 from cuexplain.models.compiled import result_device
 from cuexplain.models.trust import LiveCheck
 from cuexplain.shapley.tree.engine import Engine

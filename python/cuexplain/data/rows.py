@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuexplain.core.errors import InputError
-from cuexplain.core.schema import Field
-from cuexplain.core.table import Table, as_table
+from cuexplain.data.schema import Field
+from cuexplain.data.table import Table, as_table
 
 
 def whole_table(X: Any, what: str = "X") -> Table:

@@ -6,9 +6,9 @@ import pytest
 import scipy.sparse
 
 from cuexplain import CuexplainError
-from cuexplain.core.players import Players
-from cuexplain.core.schema import Schema
-from cuexplain.core.table import as_table, match_columns
+from cuexplain.data.players import Players
+from cuexplain.data.schema import Schema
+from cuexplain.data.table import as_table, match_columns
 
 pl = pytest.importorskip("polars")
 pa = pytest.importorskip("pyarrow")

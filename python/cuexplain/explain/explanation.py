@@ -12,10 +12,10 @@ import numpy as np
 
 from cuexplain.core.device import Array, array_module, is_device_array, to_host
 from cuexplain.core.errors import InputError, require
-from cuexplain.core.frames import make_frame
-from cuexplain.core.players import Players, find_column
-from cuexplain.core.schema import Field, Schema, cell_values
-from cuexplain.core.table import SparseTable, Table, as_table, default_names
+from cuexplain.data.frames import make_frame
+from cuexplain.data.players import Players, find_column
+from cuexplain.data.schema import Field, Schema, cell_values
+from cuexplain.data.table import SparseTable, Table, as_table, default_names
 
 _PER_PREDICTION = ("base_values", "scores", "completeness_error")
 
@@ -312,13 +312,13 @@ class Explanation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a Parquet file that :meth:`load` reads back."""
-        from cuexplain.core import storage
+        from cuexplain.explain import storage
 
         storage.save(self, path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Explanation:
-        from cuexplain.core import storage
+        from cuexplain.explain import storage
 
         return storage.load(path)
 

@@ -9,10 +9,10 @@ import scipy.sparse
 
 from cuexplain.core.device import is_device_array, to_host
 from cuexplain.core.errors import InputError
-from cuexplain.core.table import as_table
+from cuexplain.data.table import as_table
+from cuexplain.explain import mixer as mixing
+from cuexplain.explain.mixer import Mixer
 from cuexplain.models.predictor import Predictor
-from cuexplain.perturb import mixer as mixing
-from cuexplain.perturb.mixer import Mixer
 
 
 def mixer_of(model, data, device="auto", **options):

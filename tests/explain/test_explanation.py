@@ -4,8 +4,8 @@ import pytest
 import scipy.sparse
 
 from cuexplain import Explanation
-from cuexplain.core.players import Players
-from cuexplain.core.table import as_table
+from cuexplain.data.players import Players
+from cuexplain.data.table import as_table
 
 VALUES = np.arange(12.0).reshape(3, 2, 2) - 4
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from cuexplain.core.errors import check_count
-from cuexplain.core.table import as_table
-from cuexplain.perturb.background import Background, draw
+from cuexplain.data.background import Background, draw
+from cuexplain.data.table import as_table
 
 
 class Independent(Background):

@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import CuexplainError, InputError, require
-from cuexplain.core.explanation import Explanation
 from cuexplain.core.files import replacing
-from cuexplain.core.literals import from_json, to_json
-from cuexplain.core.schema import Field
+from cuexplain.data.schema import Field
+from cuexplain.explain.explanation import Explanation
+from cuexplain.explain.literals import from_json, to_json
 
 FORMAT_VERSION = 1
 _VERSION, _MANIFEST, _CHECKSUM = (b"cuexplain." + key for key in (b"version", b"manifest", b"crc"))

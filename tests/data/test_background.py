@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 import cuexplain as cx
-from cuexplain.perturb.background import as_background
+from cuexplain.data.background import as_background
 
 ROWS = np.arange(600.0).reshape(300, 2)
 

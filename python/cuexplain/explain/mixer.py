@@ -12,11 +12,11 @@ from cuexplain import kernels
 from cuexplain.core.batching import MIB, Advance, allocate_result, batches, check_n_jobs
 from cuexplain.core.device import CPU, Array, Device, choose_device, gpu_problem, to_host
 from cuexplain.core.errors import InputError, ModelError
-from cuexplain.core.schema import Schema
-from cuexplain.core.table import FrameTable, SparseTable, Table
+from cuexplain.data.schema import Schema
+from cuexplain.data.table import FrameTable, SparseTable, Table
+from cuexplain.explain import sparse
 from cuexplain.models import libraries
 from cuexplain.models.predictor import Predictor, last_step
-from cuexplain.perturb import sparse
 
 # A batch's most bytes and rows. A model's own arrays are a multiple of its input (a layer of 256
 # float64 units on 2**16 rows is 128 MiB), so both stay well under the budget of 512 MiB.

@@ -8,8 +8,8 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 
 import cuexplain as cx
-from cuexplain.perturb import clustering
-from cuexplain.perturb.kmeans import _shared_out
+from cuexplain.data import clustering
+from cuexplain.data.kmeans import _shared_out
 
 
 def labels_of(X, k, **options):

@@ -9,13 +9,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from cuexplain.core.batching import check_n_jobs
-from cuexplain.core.columns import Column
 from cuexplain.core.device import Array, array_module, choose_device, to_host
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.core.schema import Field, Schema
-from cuexplain.core.table import SparseTable, Table, as_table
-from cuexplain.perturb.background import Background, generator
-from cuexplain.perturb.clustering import Clustering, usable_device
+from cuexplain.data.background import Background, generator
+from cuexplain.data.clustering import Clustering, usable_device
+from cuexplain.data.columns import Column
+from cuexplain.data.schema import Field, Schema
+from cuexplain.data.table import SparseTable, Table, as_table
 
 _LEVEL_DIMENSIONS = 16  # more levels than this get random directions in place of an axis each
 _REPAYS_TRANSFER = 2e10  # rows x columns x k; numba.cuda first spends seconds compiling

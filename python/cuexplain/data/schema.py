@@ -11,10 +11,10 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from cuexplain.core.columns import EXACT_INTEGERS, Column, Kind, as_levels, from_array, positions_in
 from cuexplain.core.device import Array, array_module, is_device_array, to_host
 from cuexplain.core.errors import InputError
-from cuexplain.core.table import FrameTable, SparseTable, Table
+from cuexplain.data.columns import EXACT_INTEGERS, Column, Kind, as_levels, from_array, positions_in
+from cuexplain.data.table import FrameTable, SparseTable, Table
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import pytest
 from scipy import sparse
 
 from cuexplain import CuexplainError, Explanation
-from cuexplain.core import storage
 from cuexplain.core.files import replacing
+from cuexplain.explain import storage
 
 parquet = pytest.importorskip("pyarrow.parquet")
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "explanation_v1.parquet"

@@ -12,10 +12,10 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from cuexplain.core import columns
-from cuexplain.core.columns import Column
 from cuexplain.core.device import CPU, Array, Device, cupy, is_device_array, to_host
 from cuexplain.core.errors import InputError, InputTypeError, listing
+from cuexplain.data import columns
+from cuexplain.data.columns import Column
 
 _KINDS = "a NumPy or CuPy array, a SciPy sparse matrix, or a pandas, polars, PyArrow or cuDF frame"
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.core.table import Table, as_table, match_columns
+from cuexplain.data.table import Table, as_table, match_columns
 from cuexplain.models.libraries import match_model_columns
 
 

@@ -1,0 +1,1 @@
+"""Tables, their columns and players, and backgrounds. Knows no model and no method."""

@@ -1,1 +1,0 @@
-"""Backgrounds, and predictions on rows mixed from two sources."""
