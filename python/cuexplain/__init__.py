@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that a job pays only for the methods it calls.
 _HOMES = {
     "CuexplainError": "core.errors",
+    "DeviceWarning": "core.errors",
     "Explanation": "explain.explanation",
     "Background": "data.background",
     "kmeans": "data.kmeans",

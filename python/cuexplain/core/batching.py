@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import math
 import numbers
@@ -64,7 +65,8 @@ def run_threads(
         return [work(task) for task in tasks]
     pool = ThreadPoolExecutor(threads, thread_name_prefix="cuexplain")
     try:
-        return list(pool.map(work, tasks))
+        context = contextvars.copy_context()
+        return list(pool.map(lambda task: context.copy().run(work, task), tasks))
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import importlib
 import os
 import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
-from cuexplain.core.errors import DeviceError
+from cuexplain.core.errors import (
+    AdditivityError,
+    CuexplainError,
+    DeviceError,
+    DeviceWarning,
+    TooLargeError,
+)
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _PROBE = 'extern "C" __global__ void probe(int* flag) { *flag = 1; }'
 
@@ -32,8 +44,22 @@ def array_module(array: Any) -> Any:
     return cupy() if is_device_array(array) else np
 
 
+def as_cupy(array: Any) -> Array:
+    """Any library's device array or tensor as a CuPy view, on the GPU that holds it.
+
+    DLPack makes CuPy's current stream wait for the work that fills the array. Torch's CUDA array
+    interface names no stream, so reading through it could see unfinished values.
+    """
+    library = cupy()
+    if isinstance(array, library.ndarray):
+        return array
+    array = array.detach() if hasattr(array, "detach") else array
+    with Device.of(array).active():
+        return (library.from_dlpack if hasattr(array, "__dlpack__") else library.asarray)(array)
+
+
 def to_host(array: Any) -> np.ndarray:
-    return cupy().asnumpy(array) if is_device_array(array) else np.asarray(array)
+    return as_cupy(array).get() if is_device_array(array) else np.asarray(array)
 
 
 @dataclass(frozen=True)
@@ -44,7 +70,19 @@ class Device:
 
     @staticmethod
     def of(array: Any) -> Device:
-        return Device(cupy().asarray(array).device.id) if is_device_array(array) else CPU
+        """The device that holds ``array``, whichever GPU is current."""
+        if isinstance(array, np.ndarray):
+            return CPU
+        if getattr(array, "is_cuda", None) is True:  # a torch tensor
+            return Device(int(array.__dlpack_device__()[1]))
+        if not is_device_array(array):
+            return CPU
+        if isinstance(array, cupy().ndarray):
+            return Device(array.device.id)
+        pointer, runtime = array.__cuda_array_interface__["data"][0], cupy().cuda.runtime
+        return Device(
+            runtime.pointerGetAttributes(pointer).device if pointer else runtime.getDevice()
+        )
 
     @property
     def is_gpu(self) -> bool:
@@ -62,6 +100,17 @@ class Device:
         """``array`` on this device and C-contiguous, copied only if it is not both already."""
         if not self.is_gpu:
             return np.asarray(to_host(array), dtype=dtype, order="C")
+        attempt = _attempt.get()
+        if attempt is None or not attempt.avoids_gpu:
+            return self._upload(array, dtype)
+        if not attempt.stays_on_host:
+            with contextlib.suppress(MemoryError, RuntimeError):  # CUDA's errors are of these
+                return self._upload(array, dtype)
+        attempt.stays_on_host = True  # the failed GPU cannot even take the CPU's answer
+        return CPU.put(array, dtype)
+
+    def _upload(self, array: Any, dtype: Any) -> Array:
+        array = as_cupy(array) if is_device_array(array) else array
         with self.active():
             return cupy().asarray(array, dtype=dtype, order="C")
 
@@ -134,8 +183,8 @@ def choose_device(request: str, data: Device = CPU, *, repays_transfer: bool = F
         return CPU
     if request == "auto":
         if data.is_gpu or not repays_transfer or gpu_problem():
-            return data
-        request = "cuda"
+            return chosen_automatically(data)
+        return chosen_automatically(Device(cupy().cuda.runtime.getDevice()))
     match = re.fullmatch(r"cuda(?::(\d+))?", str(request))
     if match is None:
         raise DeviceError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {request!r}.")
@@ -143,3 +192,89 @@ def choose_device(request: str, data: Device = CPU, *, repays_transfer: bool = F
     if problem := gpu_problem(gpu):
         raise DeviceError(f"device={request!r} cannot be used. {problem} Or pass device='cpu'.")
     return Device(cupy().cuda.runtime.getDevice() if gpu is None else gpu)
+
+
+@dataclass
+class _Attempt:
+    """One run of a function under :func:`manages_device`."""
+
+    avoids_gpu: bool = False
+    chosen: Device = CPU  # the GPU that "auto" took, if any
+    stays_on_host: bool = False
+
+
+_attempt: contextvars.ContextVar[_Attempt | None] = contextvars.ContextVar("attempt", default=None)
+
+
+def chosen_automatically(device: Device) -> Device:
+    """``device``, which ``"auto"`` prefers, or the CPU if a GPU has failed during this call.
+
+    An object that keeps a device which ``"auto"`` chose must read it through this on every use.
+    """
+    attempt = _attempt.get()
+    if attempt is None or not device.is_gpu:
+        return device
+    if attempt.avoids_gpu:
+        return CPU
+    attempt.chosen = device
+    return device
+
+
+def manages_device(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Decorator for every public call that may compute on a GPU.
+
+    The GPU that holds the first device argument is current during the call. If ``"auto"`` chose a
+    GPU and the call fails, it runs again on the CPU, and warns if that succeeds. So the function
+    must change nothing that outlasts a failure.
+    """
+
+    @functools.wraps(function)
+    def managed(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        def run(attempt: _Attempt | None) -> Result:
+            token = _attempt.set(attempt)
+            try:
+                with _home_of((*arguments, *options.values())).active():
+                    return function(*arguments, **options)
+            finally:
+                _attempt.reset(token)
+
+        outer = _attempt.get()
+        if outer is not None:  # the outermost call starts again, so no result mixes devices
+            return run(outer)
+        first, second = _Attempt(), _Attempt(avoids_gpu=True)
+        try:
+            return run(first)
+        except Exception as error:
+            if not (first.chosen.is_gpu and _may_be_the_gpus_fault(error)):
+                raise
+            failure = f"Device '{first.chosen}' failed ({type(error).__name__}: {error})"
+        # Only here is the traceback gone, and with it the device memory that it held.
+        try:
+            result = run(second)
+        except Exception as error:
+            error.add_note(f"{failure}, and this came from trying again on the CPU.")
+            raise
+        where = " The result is in host memory." * second.stays_on_host
+        advice = "Pass device='cuda' to get the error, or device='cpu' to skip the GPU."
+        warnings.warn(f"{failure}, so this ran on the CPU.{where} {advice}", DeviceWarning, 2)
+        return result
+
+    return managed
+
+
+def _may_be_the_gpus_fault(error: Exception) -> bool:
+    """CuPy, RMM, numba and NVRTC share no base class, so only our own refusals are ruled out."""
+    is_ours = isinstance(error, CuexplainError)
+    return not is_ours or isinstance(error, (AdditivityError, DeviceError, TooLargeError))
+
+
+def _home_of(arguments: Iterable[Any]) -> Device:
+    if (library := sys.modules.get("cupy")) is None:
+        return CPU
+    for argument in arguments:
+        if isinstance(argument, library.ndarray) or getattr(argument, "is_cuda", None) is True:
+            return Device.of(argument)
+        held = getattr(argument, "device", None)  # of a table or an explanation
+        if isinstance(held, Device) and held.is_gpu:
+            return held
+    return CPU

@@ -44,6 +44,10 @@ class MissingLibraryError(CuexplainError, ImportError, ValueError):
     """An optional library is needed and not installed."""
 
 
+class DeviceWarning(UserWarning):
+    """Work that was meant for a GPU ran on the CPU."""
+
+
 def require(module: str, extra: str | None = None) -> Any:
     """Import an optional library, or say how to install it."""
     try:

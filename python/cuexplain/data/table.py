@@ -12,7 +12,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from cuexplain.core.device import CPU, Array, Device, cupy, is_device_array, to_host
+from cuexplain.core.device import CPU, Array, Device, as_cupy, cupy, is_device_array, to_host
 from cuexplain.core.errors import InputError, InputTypeError, listing
 from cuexplain.data import columns
 from cuexplain.data.columns import Column
@@ -272,7 +272,7 @@ def as_table(data: Any, what: str = "X") -> Table:
         )
     data = data.detach() if hasattr(data, "detach") else data  # a torch tensor
     if is_device_array(data):
-        return ArrayTable(cupy().asarray(data))
+        return ArrayTable(as_cupy(data))
     if not (isinstance(data, (list, tuple)) or hasattr(data, "__array__")):
         raise InputTypeError(f"{what} must be {_KINDS}, not {type(data).__name__}.")
     return _host_array_table(data, what)

@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from cuexplain.core.batching import batches, progress
-from cuexplain.core.device import Array, array_module, to_host
+from cuexplain.core.device import Array, array_module, manages_device, to_host
 from cuexplain.core.errors import InputError, check_count
 from cuexplain.data.players import pick_column
 from cuexplain.effects.grids import Feature, narrowest_float
@@ -19,6 +19,7 @@ from cuexplain.effects.subject import Subject
 _CATEGORIES_COMPARED = 16  # of another column, when ordering a feature's categories
 
 
+@manages_device
 def accumulated_local_effects(
     model: Any,
     X: Any,

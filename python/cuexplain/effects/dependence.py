@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import Advance, allocate_result, batches, progress
-from cuexplain.core.device import Array
+from cuexplain.core.device import Array, manages_device
 from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count, listing
 from cuexplain.data.players import pick_column
 from cuexplain.effects.from_trees import TreeCurves
@@ -22,6 +22,7 @@ from cuexplain.effects.subject import Subject, as_keys
 MAX_GRID_POINTS = 1_000_000
 
 
+@manages_device
 def partial_dependence(
     model: Any,
     X: Any,
@@ -81,6 +82,7 @@ def partial_dependence(
     return _effects(subject, [axes], kind, centered, silent)[0]
 
 
+@manages_device
 def partial_dependences(
     model: Any,
     X: Any,

@@ -10,7 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.device import Array, array_module, is_device_array, to_host
+from cuexplain.core.device import (
+    Array,
+    Device,
+    array_module,
+    as_cupy,
+    is_device_array,
+    manages_device,
+    to_host,
+)
 from cuexplain.core.errors import InputError, require
 from cuexplain.data.frames import make_frame
 from cuexplain.data.players import Players, find_column
@@ -149,6 +157,11 @@ class Explanation:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.values.shape)
 
+    @property
+    def device(self) -> Device:
+        """Where the arrays are; ``str`` of it is ``"cpu"`` or ``"cuda:N"``."""
+        return Device.of(self.values)
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -165,6 +178,7 @@ class Explanation:
         cells = cell_values(to_host(self.encoded).reshape(-1, 1), fields)
         return cells.reshape(self.encoded.shape)[()]
 
+    @manages_device
     def __getitem__(self, key: Any) -> Explanation:
         keys = list(key) if isinstance(key, tuple) else [key]
         if isinstance(key, str) and "feature" in self.axes:
@@ -190,9 +204,10 @@ class Explanation:
         if isinstance(key, list) and any(isinstance(part, str) for part in key):
             return np.array([self._positions(axis, part) for part in key])
         key = to_host(key)
-        if key.dtype == bool:
-            return np.arange(self.size(axis))[key]
-        return key.astype(np.intp) if key.ndim else int(key)
+        if key.dtype != bool and not key.ndim:
+            return int(key)
+        # NumPy checks the bounds here. CuPy would wrap a position past the end.
+        return np.arange(self.size(axis))[key if key.dtype == bool else key.astype(np.intp)]
 
     def _take(self, position: int, key: Any) -> None:
         axis, single = self.axes[position], isinstance(key, numbers.Integral)
@@ -231,6 +246,7 @@ class Explanation:
         return self.replaced(**moved)
 
     @property
+    @manages_device
     def abs(self) -> Explanation:
         return self.replaced(values=abs(self.values))
 
@@ -250,6 +266,7 @@ class Explanation:
     def min(self, axis: int | None = 0) -> Explanation:
         return self._reduced("min", axis)
 
+    @manages_device
     def _reduced(self, how: str, axis: int | None) -> Explanation:
         if axis is None:
             return self._reduced(how, 0)._reduced(how, None) if self.axes else self
@@ -282,6 +299,7 @@ class Explanation:
         """The name of each output along the output axis, or its position if it has none."""
         return list(self.output_names or range(self.size("output")))
 
+    @manages_device
     def to_frame(self, library: str | None = None) -> Any:
         """The values as a ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"`` frame.
 
@@ -291,6 +309,7 @@ class Explanation:
         index = self.index if "row" in self.axes else None
         return make_frame(dict(zip(titles, matrix.T, strict=True)), library, index)
 
+    @manages_device
     def summary(self, library: str | None = None) -> Any:
         """A frame of each ``feature``'s ``mean_abs`` and signed ``mean``, largest first."""
         titles, matrix = self._by_feature()
@@ -354,7 +373,9 @@ def public_expected_value(expected: Array) -> float | np.ndarray:
 
 
 def _array(values: Any) -> Any:
-    return values if values is None or is_device_array(values) else np.asarray(values)
+    if values is None:
+        return None
+    return as_cupy(values) if is_device_array(values) else np.asarray(values)
 
 
 def _pick(items: Any, key: Any) -> Any:

@@ -10,7 +10,15 @@ import numpy as np
 
 from cuexplain import kernels
 from cuexplain.core.batching import MIB, Advance, allocate_result, batches, check_n_jobs
-from cuexplain.core.device import CPU, Array, Device, choose_device, gpu_problem, to_host
+from cuexplain.core.device import (
+    CPU,
+    Array,
+    Device,
+    choose_device,
+    chosen_automatically,
+    gpu_problem,
+    to_host,
+)
 from cuexplain.core.errors import InputError, ModelError
 from cuexplain.data.schema import Schema
 from cuexplain.data.table import FrameTable, SparseTable, Table
@@ -60,13 +68,25 @@ class Mixer:
         self, predictor: Predictor, table: Table, device: str = "auto", n_jobs: int | None = None
     ) -> None:
         self.predictor, self.n_jobs = predictor, check_n_jobs(n_jobs)
-        self.device = choose_device(device, table.device)
-        self._model_device = _model_device(predictor, table, self.device)
-        if device == "auto":
-            self.device = self._model_device
+        self._is_auto = device == "auto"
+        self._device = table.device if self._is_auto else choose_device(device, table.device)
+        self._model_home = _model_device(predictor, table, self._device)
+        if self._is_auto:
+            self._device = chosen_automatically(self._model_home)
         self.schema = Schema.of(table)
         self._function: Callable[[Any], Array] = predictor
         self._columns: np.ndarray | None = None
+
+    @property
+    def device(self) -> Device:
+        """Where rows are mixed and predictions are gathered."""
+        return chosen_automatically(self._device) if self._is_auto else self._device
+
+    @property
+    def _model_device(self) -> Device:
+        """A library's GPU model also takes host rows, but a function may take only device rows."""
+        is_free = self._is_auto and self.predictor.estimator is not None
+        return chosen_automatically(self._model_home) if is_free else self._model_home
 
     def _with(self, **changes: Any) -> Mixer:
         mixer = copy.copy(self)
@@ -80,7 +100,7 @@ class Mixer:
             return self
         schema = self.schema.widened(table)
         needs_host = not (schema.is_plain or schema.template.device.is_gpu)
-        return self._with(schema=schema, _model_device=CPU if needs_host else self._model_device)
+        return self._with(schema=schema, _model_home=CPU if needs_host else self._model_home)
 
     def check_sparseness(self, table: Table) -> None:
         """Raise if the model would read ``table`` otherwise once it is of this mixer's kind."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.device import Array, Device, array_module, cupy, is_device_array, to_host
+from cuexplain.core.device import Array, Device, array_module, as_cupy, is_device_array, to_host
 from cuexplain.core.errors import InputError, InputTypeError, listing
 from cuexplain.data.background import Background, as_background
 from cuexplain.data.players import Players, column_labels
@@ -180,14 +180,13 @@ def _without_torch(data: Any) -> Any:
     data = data.detach()
     data = data.float() if data.is_floating_point() and data.element_size() < 4 else data
     if data.is_cuda and importlib.util.find_spec("cupy"):
-        with Device(data.device.index).active():
-            return cupy().from_dlpack(data)
+        return as_cupy(data)
     return data.cpu().numpy()
 
 
 def _tensor(data: Any, what: str) -> Array:
     try:
-        array = cupy().asarray(data) if is_device_array(data) else np.asarray(data)
+        array = as_cupy(data) if is_device_array(data) else np.asarray(data)
     except ValueError as error:
         raise InputError(f"Every row of {what} must have the same shape.") from error
     if array.dtype.kind not in "fiub":

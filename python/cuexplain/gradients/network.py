@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from cuexplain.core.batching import check_n_jobs, thread_count
-from cuexplain.core.device import Array, Device, cupy, is_device_array, to_host
+from cuexplain.core.device import Array, Device, as_cupy, is_device_array, to_host
 from cuexplain.core.errors import DeviceError, ModelError
 from cuexplain.gradients.inputs import Reference
 from cuexplain.models.predictor import TORCH_LOCK
@@ -119,8 +119,7 @@ class Network:
 
     def export(self, array: Any, device: Device) -> Array:
         if device.is_gpu and self.is_gpu:
-            with device.active():
-                return cupy().from_dlpack(array.to(str(device), torch.float64).contiguous())
+            return as_cupy(array.to(str(device), torch.float64).contiguous())
         return device.put(array.cpu().double().numpy())
 
     def zeros(self, *shape: int) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import allocate_result, progress
+from cuexplain.core.device import manages_device
 from cuexplain.core.errors import InputError, check_count
 from cuexplain.data.players import Groups, Players
 from cuexplain.data.rows import labels_for, whole_table
@@ -18,6 +19,7 @@ from cuexplain.models.predictor import Predictor
 from cuexplain.models.ranked import RankedRows
 
 
+@manages_device
 def permutation_importance(
     model: Any,
     X: Any,

@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from cuexplain.core.batching import allocate_result, batches, progress
-from cuexplain.core.device import to_host
+from cuexplain.core.device import manages_device, to_host
 from cuexplain.core.errors import InputError, check_count
 from cuexplain.data.columns import positions_in
 from cuexplain.data.frames import make_frame
@@ -85,6 +85,7 @@ class _Input:
     has_missing: bool = False
 
 
+@manages_device
 def surrogate_tree(
     model: Any,
     X: Any,

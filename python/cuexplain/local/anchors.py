@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from cuexplain.core.batching import Advance, batches, progress, run_threads
-from cuexplain.core.device import to_host
+from cuexplain.core.device import manages_device, to_host
 from cuexplain.core.errors import TooLargeError, check_count
 from cuexplain.data.table import as_table
 from cuexplain.explain.mixer import Mixer
@@ -69,6 +69,7 @@ class AnchorExplainer(SamplingExplainer):
         As for ``KernelExplainer``. The model may run on a GPU; the search runs on the CPU.
     """
 
+    @manages_device
     def __init__(
         self,
         model: Any,
@@ -118,6 +119,7 @@ class AnchorExplainer(SamplingExplainer):
             return shares[np.argsort(labels[: len(shares)])]
         return weights @ to_host(self._mixer.predict(self._encoded))
 
+    @manages_device
     def __call__(self, X: Any, *, silent: bool = False) -> Anchors:
         """A list with an :class:`Anchor` for each row of ``X``, also if ``X`` is a bare row."""
         table = as_table(X)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import allocate_result, batches, progress
-from cuexplain.core.device import Array
+from cuexplain.core.device import Array, manages_device
 from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count
 from cuexplain.data.players import Players
 from cuexplain.data.table import Table, as_table, default_names
@@ -47,6 +47,7 @@ class LimeExplainer(SamplingExplainer):
         As for ``KernelExplainer``.
     """
 
+    @manages_device
     def __init__(
         self,
         model: Any,
@@ -89,6 +90,7 @@ class LimeExplainer(SamplingExplainer):
                 self._seed,
             )
 
+    @manages_device
     def __call__(self, X: Any, *, silent: bool = False) -> Explanation:
         """Attributions, with the surrogate's weighted R² for each row and output as ``scores``.
 
@@ -96,6 +98,7 @@ class LimeExplainer(SamplingExplainer):
         """
         return self._explain(as_table(X), silent, as_slopes=False)
 
+    @manages_device
     def slopes(self, X: Any, *, silent: bool = False) -> Explanation:
         """The surrogate's coefficients: the change in output for one unit of each feature.
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.device import Array, array_module, cupy, is_device_array
+from cuexplain.core.device import Array, Device, array_module, as_cupy, is_device_array
 from cuexplain.core.errors import ModelError, UnsupportedModelError, check_choice
 from cuexplain.data.table import FrameTable, Table, as_table
 from cuexplain.models import libraries
@@ -205,7 +205,7 @@ def _checked(output: Any, n_rows: int) -> Array:
     if isinstance(output, list) and output and getattr(output[0], "ndim", 0) == 2:
         output = np.hstack(output)  # predict_proba with several targets
     try:
-        output = cupy().asarray(output) if is_device_array(output) else np.asarray(output)
+        output = as_cupy(output) if is_device_array(output) else np.asarray(output)
     except ValueError as error:
         raise ModelError(f"The model must return an array of numbers: {error}") from error
     if n_rows == 1 and output.ndim < 2:  # squeeze() drops the axis of a single row
@@ -221,8 +221,10 @@ def _checked(output: Any, n_rows: int) -> Array:
             f"The model returned text or objects, such as {output.ravel()[0]!r}, not numbers. "
             "For a classifier, explain predict_proba instead of predict."
         )
-    output = output.astype(np.float64, copy=False)
-    if not array_module(output).isfinite(output).all():
+    with Device.of(output).active():
+        output = output.astype(np.float64, copy=False)
+        is_finite = bool(array_module(output).isfinite(output).all())
+    if not is_finite:
         raise ModelError(
             "The model returned NaN or infinity. It must give a finite number for every row, "
             "including rows that mix the values of several."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import allocate_result, batches, progress
-from cuexplain.core.device import Array, to_host
+from cuexplain.core.device import Array, manages_device, to_host
 from cuexplain.core.errors import InputError, TooLargeError, check_choice
 from cuexplain.core.options import seed_from
 from cuexplain.data.background import as_background
@@ -32,6 +32,7 @@ _SPARSE_ROWS, _SPARSE_BACKGROUND_ROWS, _SPARSE_WIDTH = 4, 16, 512
 class AgnosticExplainer(BackgroundExplainer):
     """See ``KernelExplainer`` for the parameters."""
 
+    @manages_device
     def __init__(
         self,
         model: Any,

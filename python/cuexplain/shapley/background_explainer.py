@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import batches
-from cuexplain.core.device import Array, Device
+from cuexplain.core.device import Array, Device, manages_device
 from cuexplain.core.options import float_dtype
 from cuexplain.data.background import Background
 from cuexplain.data.players import Groups, Players, column_labels, members_of
@@ -93,12 +93,14 @@ class BackgroundExplainer(abc.ABC):
 
         return table, players, arranged(values), None if errors is None else arranged(errors)
 
+    @manages_device
     def _values(self, X: Any, as_list: bool = False, **options: Any) -> Any:
         table, _, values, _ = self._run(X, **options)
         if as_list and values.shape[-1] > 1:
             return [public_shape(values[..., k : k + 1], table) for k in range(values.shape[-1])]
         return public_shape(values, table)
 
+    @manages_device
     def _explanation(self, X: Any, **options: Any) -> Explanation:
         table, players, values, errors = self._run(X, **options)
         return Explanation.of(

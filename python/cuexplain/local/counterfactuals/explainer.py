@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import batches, check_n_jobs, progress, run_threads
-from cuexplain.core.device import to_host
+from cuexplain.core.device import manages_device, to_host
 from cuexplain.core.errors import InputError, TooLargeError, check_count
 from cuexplain.core.options import seed_from
 from cuexplain.data.background import as_background
@@ -75,6 +75,7 @@ class CounterfactualExplainer:
         The model, and ``data`` as a ``Background``.
     """
 
+    @manages_device
     def __init__(
         self,
         model: Any,
@@ -135,6 +136,7 @@ class CounterfactualExplainer:
         mean = self.background.weights @ self._judge.outputs(self._data)
         return float(mean[0]) if len(mean) == 1 else mean
 
+    @manages_device
     def __call__(
         self, X: Any, target: Any, k: int = 1, *, output: Any = None, silent: bool = False
     ) -> list[Counterfactuals]:

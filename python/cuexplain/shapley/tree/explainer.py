@@ -14,7 +14,7 @@ from cuexplain.core.batching import (
     progress,
     thread_count,
 )
-from cuexplain.core.device import Array, choose_device
+from cuexplain.core.device import Array, choose_device, manages_device
 from cuexplain.core.errors import InputError, check_choice, check_count
 from cuexplain.core.memo import Memo
 from cuexplain.core.options import float_dtype
@@ -69,6 +69,7 @@ class TreeExplainer:
         What values start from. For ``"log_loss"`` it is a function of the label.
     """
 
+    @manages_device
     def __init__(
         self,
         model: Any,
@@ -231,6 +232,7 @@ class TreeExplainer:
         values = values if rows.places is None else values[:, np.argsort(rows.places)]
         return rows.given.device.put(values, self.dtype)
 
+    @manages_device
     def shap_values(
         self,
         X: Any,
@@ -254,6 +256,7 @@ class TreeExplainer:
         )
         return public_shape(values, rows.given)
 
+    @manages_device
     def shap_interaction_values(
         self, X: Any, y: Any = None, tree_limit: int | None = None, *, silent: bool = False
     ) -> Array:
@@ -268,6 +271,7 @@ class TreeExplainer:
         )
         return public_shape(values, rows.given)
 
+    @manages_device
     def banzhaf_values(self, X: Any, y: Any = None, *, silent: bool = False) -> Array:
         """Each feature's mean effect over all coalitions. These do not add up to the output."""
         rows = self._open(X)
@@ -275,6 +279,7 @@ class TreeExplainer:
             self._values(rows, self._labels(y, rows), banzhaf=True, silent=silent), rows.given
         )
 
+    @manages_device
     def __call__(
         self,
         X: Any,
@@ -303,6 +308,7 @@ class TreeExplainer:
             "background_size": None if self.background is None else len(self.background),
         }
 
+    @manages_device
     def mean_abs_interactions(self, X: Any, y: Any = None, *, silent: bool = False) -> Explanation:
         """The mean absolute interaction matrix, without ever holding one for every row."""
         rows = self._open(X)
@@ -310,6 +316,7 @@ class TreeExplainer:
         axes = ("feature", "partner", "output")[: values.ndim]
         return Explanation(values, feature_names=rows.players.names, axes=axes, **self._details())
 
+    @manages_device
     def top_interactions(self, X: Any, k: int = 10, y: Any = None, *, silent: bool = False) -> Any:
         """A frame of the ``k`` strongest pairs: ``feature``, ``partner`` and ``mean_abs``.
 
