@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
+
+from cuexplain.kernels.code_cache import CodeCache
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -18,8 +19,7 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
     def decorate(function: Callable[..., Any]) -> Any:
         compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-        with contextlib.suppress(RuntimeError):  # raised when no folder is writable
-            compiled.enable_caching()
+        compiled._cache = CodeCache(function, getattr(compiled, "targetoptions", {}))
         return compiled
 
     return decorate if function is None else decorate(function)
