@@ -76,7 +76,7 @@ def lightgbm_names(names: list[str]) -> tuple[str, ...] | None:
 def spelled_as(names: Sequence[str], wanted: Iterable[str]) -> tuple[str, ...]:
     """A model's ``names``, with ``a_b`` as ``a b`` where that is wanted: LightGBM drops spaces."""
     own = set(wanted)
-    spelled = {re.sub(r"\s", "_", name): name for name in own.difference(names)}
+    spelled = {name.replace(" ", "_"): name for name in own.difference(names)}
     return tuple(name if name in own else spelled.get(name, name) for name in names)
 
 

@@ -61,6 +61,9 @@ def read(model: Any) -> Ensemble:
     parameters = document.get("model_info", {}).get("params", {})
     loss = parameters.get("loss_function", {}).get("type", "")
     is_classifier = loss in ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll")
+    classes = class_labels(model) if is_classifier or loss == "Focal" else None
+    if classes and loss.startswith("MultiClass"):
+        classes = [classes[position] for position in seen_classes(model)]
     return Ensemble(
         nodes,
         inputs,
@@ -68,11 +71,21 @@ def read(model: Any) -> Ensemble:
         tree_round=np.arange(len(trees)),
         intercept=np.broadcast_to(bias, value.shape[1]),
         link=Link(_LINKS.get(loss, "none")),
-        classes=class_labels(model) if is_classifier else None,
+        classes=classes,
         has_cover=bool(cover.any()),
         own_margins=functools.partial(_predict, model, inputs),
         own_values=functools.partial(_own_values, model, inputs) if combines else None,
     )
+
+
+def seen_classes(model: Any) -> list[int]:
+    """The positions in ``model.classes_`` of the classes that training saw.
+
+    The others have no trees, and a margin of minus infinity.
+    """
+    metadata = dict(model.get_metadata())
+    stored = json.loads(metadata.get("class_params") or metadata.get("multiclass_params") or "{}")
+    return list(map(int, stored.get("class_to_label") or range(len(model.classes_))))
 
 
 def _predict(model: Any, inputs: CatBoostInputs, table: Table) -> Any:
