@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,18 @@ _IN_WHEEL = _PACKAGE / "cpp_kernels"
 SOURCES = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parents[1] / "cpp_kernels"
 
 
-def read_source(file: str, included: set[str] | None = None) -> str:
+class Variant(NamedTuple):
+    """A source file with values for its macros. Each variant is compiled when first launched."""
+
+    file: str
+    macros: tuple[tuple[str, object], ...]
+
+
+def read_source(file: str | Variant, included: set[str] | None = None) -> str:
     """A file with its headers pasted in, since CuPy's disk cache does not watch headers."""
+    if isinstance(file, Variant):
+        defined = "".join(f"#define {name} {value}\n" for name, value in file.macros)
+        return defined + read_source(file.file)
     included = set() if included is None else included
     if file in included:
         return ""
@@ -32,7 +42,7 @@ def read_source(file: str, included: set[str] | None = None) -> str:
 
 
 @functools.cache
-def _module(library: Any, file: str) -> Any:
+def _module(library: Any, file: str | Variant) -> Any:
     return library.RawModule(code=read_source(file), options=COMPILE_OPTIONS)
 
 
@@ -41,7 +51,7 @@ def blocks_for(items: int, block: int) -> int:
 
 
 def launch(
-    file: str,
+    file: str | Variant,
     kernel: str,
     grid: int | tuple[int, ...],
     block: int,
