@@ -32,9 +32,11 @@ def cupy(monkeypatch):
         return
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
     fake_cupy.downloaded.clear()
+    fake_cupy.faults.clear()
     devices._probe.cache_clear()
     yield fake_cupy
     devices._probe.cache_clear()
+    assert fake_cupy.faults == []
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -111,8 +111,21 @@ class Device:
 
     def _upload(self, array: Any, dtype: Any) -> Array:
         array = as_cupy(array) if is_device_array(array) else array
+        source = Device.of(array)
+        is_between_gpus = source.is_gpu and source != self
+        if is_between_gpus:  # no stream orders one GPU's work with another's
+            source.synchronize()
         with self.active():
-            return cupy().asarray(array, dtype=dtype, order="C")
+            uploaded = cupy().asarray(array, dtype=dtype, order="C")
+        if is_between_gpus:
+            self.synchronize()
+        return uploaded
+
+    def synchronize(self) -> None:
+        """Wait for the work that is queued on this device's current stream."""
+        if self.is_gpu:
+            with self.active():
+                cupy().cuda.get_current_stream().synchronize()
 
     def free_bytes(self) -> int:
         """Memory that a new array could take: on the host, all that the process may use."""
