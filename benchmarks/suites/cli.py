@@ -55,7 +55,7 @@ def first_values(path: Path, n_rows: int) -> np.ndarray:
 
 
 def run(quick: bool = False) -> Iterator[Result]:
-    if not all(map(importlib.util.find_spec, ("duckdb", "pyarrow", "xgboost"))):
+    if not all(map(importlib.util.find_spec, ("pyarrow", "xgboost"))):
         return
     import xgboost
 

@@ -10,7 +10,6 @@ from cuexplain.cli.main import run
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     """Runs ``cuexplain explain`` in an empty folder, and checks how it ends."""
-    pytest.importorskip("duckdb")
     pytest.importorskip("pyarrow")
     monkeypatch.chdir(tmp_path)
 

@@ -21,7 +21,7 @@ def test_light_commands_import_nothing_heavy(arguments):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numba", "sklearn", "pandas", "pyarrow", "duckdb", "matplotlib", "dask"}
+    assert not imported & {"numba", "sklearn", "pandas", "pyarrow", "matplotlib", "dask"}
     assert ("--background" if "explain" in arguments else gpu_problem()) in done.stdout
 
 

@@ -2,6 +2,7 @@ import csv
 import gzip
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -25,6 +26,13 @@ SAVED_AS = {
     "padded cells": lambda X: X.to_csv(index=False, na_rep="N/A").replace(",", ", "),
     "mixed line ends": lambda X: X.to_csv(index=False).replace("\n", "\r\n", 9),
     "separate accents": lambda X: X.to_csv(index=False).replace("ü", "u\u0308"),
+    "padded quotes": lambda X: (
+        X.assign(note="a,b").to_csv(index=False, quoting=csv.QUOTE_ALL).replace('","', '" , "')
+    ),
+    "quotes inside cells": lambda X: X.assign(note="5^ pipe").to_csv().replace("^", '"'),
+    "title with an open quote": lambda X: '"Loans\n' + X.to_csv(index=False, sep="|"),
+    "wrapped header": lambda X: X.assign(**{"a\nnote": 1}).to_csv(),
+    "old Mac line ends": lambda X: X.to_csv(index=False, lineterminator="\r").rstrip(),
     "float codes": lambda X: X.astype({"term": float}).to_csv(index=False),
 }
 
@@ -70,8 +78,8 @@ def test_an_ambiguous_number_names_the_option_that_settles_it(command, booster):
     [
         ("lots;0,5;7;12", "Row 30001 of rows.csv has 'lots'"),
         ("1.500;0,5;7;12", "--decimal"),
-        ("900;0,5;7", "Line: 30002"),
-        ("900;0,5;7;12;1", "Line: 30002"),
+        ("900;0,5;7", "Line 30002 of rows.csv has 3 cells"),
+        ("900;0,5;7;12;1", "Line 30002 of rows.csv has 5 cells"),
     ],
 )
 def test_a_late_bad_row_leaves_the_old_output(command, booster, monkeypatch, last, message):
@@ -106,7 +114,9 @@ def test_a_late_line_of_spaces_neither_loses_nor_repeats_rows(command, booster, 
         ("900;1;7;12\n901;1;7;12\n", "no header"),
         ("income;region;term\n1;7;12\n", "lacks the columns 'debt_ratio'"),
         ("income;" + HEADER + "1;2;1;7;12\n", "not clear which"),
-        (HEADER + "900;1;7;12\n" + "900;1;7;12;5\n" * 5, "Line: 3"),
+        (HEADER + "900;1;7;12\n" + "900;1;7;12;5\n" * 5, "Line 3 of"),
+        (HEADER + '900;1;"7\r\n";12\r\n\r\n900;1;7\r\n', "Line 5 of"),
+        (HEADER + '900;1;"7;12\n900;1;"7";12\n', "starts on line 2"),
     ],
 )
 def test_unusable_files(command, booster, text, message):
@@ -124,6 +134,17 @@ def test_kept_text_is_unchanged_but_cannot_become_a_formula(command, loans, boos
     assert_allclose(found.iloc[:, 1:], booster[1][:7], atol=1e-10)
 
 
+@pytest.mark.parametrize("batch_rows", [1, 7])
+def test_cells_of_several_lines_survive_any_cut(command, loans, booster, monkeypatch, batch_rows):
+    monkeypatch.setattr("cuexplain.cli.stream._MOST_BATCH_ROWS", batch_rows)
+    rng = np.random.default_rng(0)
+    notes = ["x" + "".join(rng.choice(list('a ,"\n\r'), rng.integers(40))) for _ in range(60)]
+    loans[0][:60].assign(note=notes).to_csv("rows.csv", quoting=csv.QUOTE_NONNUMERIC)
+    found = command(booster[0], "rows.csv", "--keep", "note")
+    assert found.note.tolist() == notes
+    assert_allclose(found.iloc[:, 1:], booster[1][:60], atol=1e-10)
+
+
 def test_header_alone_gives_no_rows(command, booster):
     Path("rows.csv").write_text(HEADER)
     assert command(booster[0], "rows.csv").shape == (0, 5)
@@ -133,4 +154,4 @@ def test_unseen_categories_are_noted(command, booster):
     Path("rows.csv").write_text(HEADER + "900;1;north;12\n900;1;;12\n")
     found = command(booster[0], "rows.csv")
     assert found.iloc[0].equals(found.iloc[1])
-    assert "never saw, such as 'north'" in command.messages
+    assert "Row 1 of rows.csv has 'north' in column 'region', a category that" in command.messages

@@ -213,3 +213,22 @@ def test_report_samples_the_whole_file(command, loans, monkeypatch):
     assert_allclose(reported[0].data, X.iloc[positions])
     assert_allclose(reported[0].values, cuexplain.TreeExplainer(model).shap_values(X)[positions])
     assert "400" in Path("report.html").read_text("utf-8")
+
+
+def test_checksums_are_verified_and_written(command, loans, booster):
+    X, options = loans[0], {"compression": None, "use_dictionary": False}
+    X.to_parquet("good.parquet")
+    X.to_parquet("bad.parquet", write_page_checksum=True, **options)
+    found = command(booster[0], "bad.parquet")
+
+    def change(path, number):
+        content, stored = Path(path).read_bytes(), np.float64(number).tobytes()
+        assert stored in content
+        Path(path).write_bytes(content.replace(stored, bytes(8), 1))
+
+    change("bad.parquet", X.income[7])
+    command(booster[0], "bad.parquet", fails="checksum")
+    command(booster[0], "good.parquet", "--background", "bad.parquet", fails="bad.parquet")
+    change("out.parquet", found.income[0])
+    with pytest.raises(OSError, match="checksum"):
+        pd.read_parquet("out.parquet", page_checksum_verification=True)

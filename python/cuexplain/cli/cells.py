@@ -12,6 +12,7 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cuexplain.cli.catboost_levels import HashedLevels
 from cuexplain.core.errors import InputError
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
@@ -29,6 +30,7 @@ class Kind:
     name: Literal["number", "category", "text", "stored"]
     levels: tuple[Any, ...] = ()
     stored_as: pa.DataType | None = None
+    hashed: HashedLevels | None = None  # in place of levels
 
 
 def is_text(dtype: pa.DataType) -> bool:
@@ -54,7 +56,7 @@ class Converter:
     delimiter: str
     stated_mark: str | None
     rows_before: int = 0
-    unseen: dict[str, Any] = field(default_factory=dict)  # by column, a category new to the model
+    notes: dict[str, tuple[int, str]] = field(default_factory=dict)  # by column, with their rows
     _found_mark: str | None = None
 
     def __call__(self, table: pa.Table) -> pa.Table:
@@ -79,16 +81,40 @@ class Converter:
             return self._numbers(name, cells)
         if _is_numeric(kind):
             cells = self._numbered_categories(name, cells)
-        elif pa.types.is_integer(cells.type) and not kind.levels:
-            cells = cells.cast(pa.string())  # as the same column reads from CSV
-        elif kind.levels:
-            cells = _named_categories(cells.cast(pa.string()), kind.levels)
-        if kind.name == "text":
-            return cells
-        encoded, known = cells.dictionary_encode(), set(kind.levels)
-        if new := [level for level in encoded.dictionary.to_pylist() if level not in known]:
-            self.unseen.setdefault(name, new[0])
-        return encoded
+        elif kind.levels or is_text(cells.type) or pa.types.is_integer(cells.type):
+            cells = _named_categories(cells.cast(pa.string()), kind)  # as it reads from CSV
+        cells = self._noting_unseen(name, cells, kind)
+        return cells if kind.name == "text" else cells.dictionary_encode()
+
+    def _noting_unseen(self, name: str, cells: pa.Array, kind: Kind) -> pa.Array:
+        """In a column of categories, one that the model never saw becomes a missing value."""
+        present = cells.unique().drop_null().to_pylist()
+        if kind.levels or kind.name == "category":
+            new = set(present).difference(kind.levels)
+        elif kind.hashed and kind.hashed.is_complete and is_text(cells.type):
+            new = set(present) - kind.hashed.among(present)
+        else:
+            new = set()
+        if new:
+            is_new = pc.is_in(cells, pa.array(list(new), cells.type))
+            is_missing = kind.name == "category"
+            fate = "count as missing" if is_missing else "are passed to it as they are"
+            self._note(name, cells, is_new, f"a category that the model never saw. All such {fate}")
+            return pc.if_else(is_new, None, cells) if is_missing else cells
+        if not (kind.levels or kind.hashed) and is_text(cells.type):
+            is_padded = pc.not_equal(cells, pc.utf8_trim_whitespace(cells))
+            if is_padded.true_count:
+                remark = "whose spaces are kept, as the model does not list its categories"
+                self._note(name, cells, is_padded, remark)
+        return cells
+
+    def _note(self, name: str, cells: pa.Array, is_meant: pa.Array, remark: str) -> None:
+        row = pc.index(is_meant, True).as_py()
+        note = f"{self.where(self.rows_before + row)} has {cells[row].as_py()!r} in column {name!r}"
+        self.notes.setdefault(name, (self.rows_before + row, f"{note}, {remark}."))
+
+    def where(self, row: int) -> str:
+        return f"Row {row + 1} of {self.path}"
 
     def _cast(self, name: str, cells: pa.Array, dtype: pa.DataType) -> pa.Array:
         try:
@@ -157,7 +183,7 @@ class Converter:
                 "others. Name the decimal mark: --decimal '.' for 1,234.5 or --decimal ',' for "
                 "1.234,5."
             )
-        where = f"Row {self.rows_before + row + 1} of {self.path}"
+        where = self.where(self.rows_before + row)
         return InputError(f"{where} has {cell[:40]!r} in column {name!r}, {fault}")
 
 
@@ -179,19 +205,30 @@ def _tidied(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(text, pa.array(_MISSING)), _NO_TEXT, text)
 
 
-def _named_categories(cells: pa.Array, levels: Sequence[Any]) -> pa.Array:
+def _named_categories(cells: pa.Array, kind: Kind) -> pa.Array:
     """A name that the model knows stays as it is, even "NA". Others may be padded, or
     be the same letters in other code points."""
-    known = set(levels)
-    spelled = {unicodedata.normalize("NFKC", str(level)).strip(): level for level in levels}
+    if not (kind.levels or kind.hashed):
+        return cells
+    encoded = cells.dictionary_encode()
+    names = encoded.dictionary.to_pylist()
+    known = set(kind.levels)
+    if kind.hashed:
+        # The last form is that of a model which was itself trained on "a, b".
+        forms = ((name, name.strip(), _plain(name), f" {name.strip()}") for name in names)
+        known = kind.hashed.among(list(set().union(*forms)))
+    spelled = {_plain(str(level)): str(level) for level in sorted(known, key=str)}
 
     def read(cell: str) -> str | None:
         if cell in known or (cell := cell.strip()) in known:
             return cell
-        if (plain := unicodedata.normalize("NFKC", cell)) in spelled:
-            return str(spelled[plain])
-        return None if cell.lower() in _MISSING else cell
+        if (plain := _plain(cell)) in spelled:
+            return spelled[plain]
+        # CatBoost has no missing category, and may have been trained on "None" without saying so.
+        return None if cell.lower() in ([""] if kind.hashed else _MISSING) else cell
 
-    encoded = cells.dictionary_encode()
-    names = pa.array([read(cell) for cell in encoded.dictionary.to_pylist()], pa.string())
-    return names.take(encoded.indices)
+    return pa.array(list(map(read, names)), pa.string()).take(encoded.indices)
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from cuexplain.cli.stream import Plan, Sample
 from cuexplain.cli.writing import table_writer
 from cuexplain.core.batching import progress
 from cuexplain.core.errors import InputError, require
-from cuexplain.core.files import replacing
+from cuexplain.core.files import Access, hidden_folder, replacing
 from cuexplain.dask import Parcel
 
 _TASK_ROWS = 2**20
@@ -32,6 +31,7 @@ def run(
     explainer: Any,
     convert: Converter,
     sample: Sample | None,
+    access: Access,
     stack: contextlib.ExitStack,
 ) -> int:
     """Returns the number of rows. The output takes its name when ``stack`` closes."""
@@ -40,7 +40,7 @@ def run(
             "--scheduler reads Parquet and writes Parquet. Convert the CSV file first."
         )
     distributed = require("distributed", "dask")
-    folder = stack.enter_context(_new_folder(request.output))
+    folder = stack.enter_context(_new_folder(request.output, access))
     with _connect(request.scheduler) as client, progress(source.n_rows, request.quiet) as advance:
         threads = sum(client.nthreads().values())
         pieces = source.pieces(min(_TASK_ROWS, source.n_rows // (_TASKS_PER_THREAD * threads or 1)))
@@ -51,10 +51,11 @@ def run(
         tasks = [task(*job, *work) for work in zip(pieces, parts, starts, strict=False)]
         n_rows = 0
         for future in distributed.as_completed(client.compute(tasks), loop=client.loop):
-            done, unseen, drawn = future.result()
+            done, notes, drawn = future.result()
             future.release()
             n_rows += done
-            convert.unseen |= unseen
+            for name, note in notes.items():
+                convert.notes[name] = min(note, convert.notes.get(name, note))
             if sample is not None:
                 sample.add(drawn)
             advance(done)
@@ -67,15 +68,13 @@ def run(
 
 
 @contextlib.contextmanager
-def _new_folder(path: Path) -> Iterator[Path]:
+def _new_folder(path: Path, access: Access) -> Iterator[Path]:
     """Yield a hidden folder whose parts appear under ``path`` if the block succeeds."""
     if path.exists() or path.is_symlink():
         raise InputError(f"{path} exists. With --scheduler the output is a new folder.")
     if not path.absolute().parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-    with tempfile.TemporaryDirectory(
-        prefix=".cuexplain-", dir=path.absolute().parent, ignore_cleanup_errors=True
-    ) as hidden:
+    with hidden_folder(path.absolute().parent) as hidden:
         working, closed, whole = (Path(hidden, name) for name in ("working", "closed", "whole"))
         working.mkdir()
         try:
@@ -84,7 +83,8 @@ def _new_folder(path: Path) -> Iterator[Path]:
             working.rename(closed)
         whole.mkdir()
         for part in closed.glob("part-*.parquet"):  # and not what a killed worker left
-            part.rename(whole / part.name)
+            access.restrict(part.rename(whole / part.name))
+        access.restrict(whole)
         whole.rename(path)
 
 
@@ -120,4 +120,4 @@ def _explain_piece(
         n_rows = plan.run(
             explainer.open(), cells, convert, write, sample, lambda _: None, first_row
         )
-    return n_rows, convert.unseen, sample
+    return n_rows, convert.notes, sample

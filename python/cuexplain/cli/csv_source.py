@@ -1,34 +1,28 @@
-"""CSV input. DuckDB finds the delimiter and reads every cell as text, so it guesses no type."""
+"""CSV input. PyArrow parses blocks of whole rows, and every cell as text, so it guesses no type."""
 
 from __future__ import annotations
 
-import codecs
+import collections
 import contextlib
-import csv
-import glob
 import io
 import itertools
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from cuexplain.cli.header import locate, loose
-from cuexplain.core.errors import InputError, require
+from cuexplain.core.errors import InputError
 
-_HEADER_WITHIN = 100  # rows from the top
-_TOP_CHARACTERS = 4_000_000
-_TEXT_BYTES = 32 * 2**20  # of one batch
-# Left to itself, DuckDB may take rows that start with # for comments, and ' for a quote.
-_FIXED = {"quotechar": '"', "escapechar": '"', "comment": "", "hive_partitioning": False}
-_SNIFF = """SELECT Delimiter FROM sniff_csv(
-    $path, quote = '"', all_varchar = true, ignore_errors = $lenient, strict_mode = false
-)"""
+_DELIMITERS = "\t;|,"  # a comma loses a tie, as it is also a decimal mark
+_HEADER_WITHIN = 100  # lines from the top
+_TOP_CHARACTERS = 1_000_000
+_BLOCK_CHARACTERS = 16 * 2**20  # the most of one batch, and of one quoted cell
+_QUOTED = '(?:"[^"]*")+'
 
 
 class CsvSource:
@@ -39,182 +33,216 @@ class CsvSource:
 
     declared_categories: frozenset[str] = frozenset()
 
-    def __init__(
-        self,
-        path: Path,
-        encoding: str,
-        wanted: Sequence[str],
-        width: int,
-        cleanup: contextlib.ExitStack,
-    ) -> None:
-        self.path, self.empty_rows = path, 0
-        self._duckdb = require("duckdb", "files")
-        self._encoding, self._cleanup, self._is_rewritten = encoding, cleanup, False
-        self._file = path.absolute()
-        csv.field_size_limit(_TOP_CHARACTERS)  # the default is too short for a column of notes
-        with self._explained():
-            if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig") or "\\" in path.name:
-                self._transcode()
-            with _open_text(self._file, "utf-8-sig") as text:
-                top = text.read(_TOP_CHARACTERS)
-            if not top.strip():
-                raise InputError(f"{path} is empty.")
-            if "\0" in top[:2]:  # UTF-16 with no byte-order mark
-                raise UnicodeError
-            self.delimiter, self._skip, self.header = self._find_header(top, wanted, width)
-        self._row_bytes = len(top) / max(1, top.count("\n"), top.count("\r"))
-        self.n_rows = int(self._file.stat().st_size / self._row_bytes)  # an estimate
+    def __init__(self, path: Path, encoding: str, wanted: Sequence[str], width: int) -> None:
+        self.path, self.files, self.empty_rows, self._encoding = path, [path], 0, encoding
+        with self._open() as text:
+            top = text.readlines(_TOP_CHARACTERS)
+        if top:
+            top[0] = top[0].removeprefix("\ufeff")
+        if not any(map(str.strip, top)):
+            raise InputError(f"{path} is empty.")
+        if "\0" in top[0][:2]:  # UTF-16 with no byte-order mark
+            raise self._wrong_encoding()
+        self.delimiter, self._header_end, self.header = self._find_header(top, wanted, width)
+        self._row_length = sum(map(len, top)) / len(top)
+        self.n_rows = int(path.stat().st_size / self._row_length)  # an estimate
 
     @contextlib.contextmanager
-    def _copying(self, encoding: str) -> Iterator[tuple[TextIO, TextIO]]:
-        """Yield the file, and a temporary one in UTF-8 that is read in its place afterwards."""
-        copy = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "rows.csv")
-        with (
-            _open_text(self._file, encoding) as text,
-            copy.open("w", encoding="utf-8", newline="") as out,
-        ):
-            yield text, out
-        self._file = copy
+    def _open(self) -> Iterator[TextIO]:
+        try:
+            stream = pa.input_stream(str(self.path.absolute()), compression="detect")
+            with io.TextIOWrapper(stream, self._encoding, newline="") as text:
+                yield text
+        except UnicodeError as error:
+            raise self._wrong_encoding() from error
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(f"Cannot read {self.path}: {error}") from error
 
-    def _transcode(self) -> None:
-        with self._copying(self._encoding) as (text, out):
-            shutil.copyfileobj(text, out)
-
-    def _rewrite(self) -> None:
-        """DuckDB trips on mixed line ends, lines of spaces and a title with quotes."""
-        with self._copying("utf-8-sig") as (text, out):
-            writer = csv.writer(out, delimiter=self.delimiter)
-            title = csv.reader(text, delimiter=self.delimiter)
-            writer.writerows(itertools.islice(title, self._skip))
-            rows = csv.reader(text, delimiter=self.delimiter, strict=True)
-            done = 0
-            try:
-                for row in rows:
-                    writer.writerow([] if len(row) == 1 and row[0].isspace() else row)
-                    done = rows.line_num
-            except csv.Error as error:
-                line = title.line_num + done + 1
-                raise csv.Error(f"{error} in the row that starts on line {line}") from error
-        self._is_rewritten = True
-
-    def _connect(self) -> Any:
-        # One thread outruns the explainer, and more would only hold more of the file in memory.
-        settings = {"threads": 1, "memory_limit": "256MB", "temp_directory": ""}
-        offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        connection = self._duckdb.connect(config=settings | offline)
-        connection.execute("SET enable_progress_bar = false")
-        connection.execute("SET enable_external_file_cache = false")  # each byte is read once
-        return connection
-
-    def _delimiters(self) -> Iterator[str]:
-        """DuckDB is asked twice: a title can mislead it if lenient, and a ragged row if not."""
-        with self._connect() as connection:
-            for lenient in (False, True):
-                parameters = {"path": glob.escape(str(self._file)), "lenient": lenient}
-                with contextlib.suppress(self._duckdb.InvalidInputException):
-                    yield connection.execute(_SNIFF, parameters).fetchone()[0]
-        yield from ",;\t"  # a broken row can defeat both, and should be named as the cause
+    def _wrong_encoding(self) -> InputError:
+        return InputError(
+            f"{self.path} is neither Parquet nor {self._encoding} text. Name its encoding, "
+            "as in --encoding cp1252 or --encoding utf-16, or save it as CSV in UTF-8."
+        )
 
     def _find_header(
-        self, top: str, wanted: Sequence[str], width: int
+        self, top: list[str], wanted: Sequence[str], width: int
     ) -> tuple[str, int, list[str]]:
-        """The delimiter, how many rows stand above the header, and its names."""
+        """The delimiter, the header's last line, and its names."""
         names = set(map(loose, wanted))
-
-        def likeness(row: list[str]) -> tuple[int, int]:
-            filled = [loose(cell) for cell in row if cell.strip()]
-            return len(names.intersection(filled)), min(width, len(filled))
-
-        candidates = (
-            (delimiter, skip, row)
-            for delimiter in dict.fromkeys(self._delimiters())
-            for skip, row in zip(
-                range(_HEADER_WITHIN),
-                csv.reader(io.StringIO(top, newline=""), delimiter=delimiter),
-                strict=False,
-            )
-        )
-        delimiter, skip, header = max(candidates, key=lambda candidate: likeness(candidate[2]))
+        best: Any = (-1, -1), ",", 0, []
+        for delimiter in _likely_delimiters(top[: 2 * _HEADER_WITHIN]):
+            for end, row in _top_rows(top, delimiter):
+                filled = [loose(cell) for cell in row if cell.strip()]
+                likeness = len(names.intersection(filled)), min(width, len(filled))
+                if likeness == (len(names), width) and names:
+                    return delimiter, end, row
+                if likeness > best[0]:
+                    best = likeness, delimiter, end, row
+        (n_named, _), delimiter, end, header = best
         is_numbering = header == [str(position) for position in range(len(header))]
         has_digits = [bool(re.fullmatch(r"[-+.,\de ]*\d", cell)) for cell in header if cell]
-        if not likeness(header)[0] and 2 * sum(has_digits) >= len(has_digits) and not is_numbering:
+        is_data = 2 * sum(has_digits) >= len(has_digits) and not is_numbering
+        if not header or (is_data and not n_named):
             raise InputError(f"{self.path} has no header. Add a first row that names the columns.")
-        return delimiter, skip, header
+        return delimiter, end, header
 
     def batches(self, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
         places = locate(columns, self.header, self.path)
-        size = max(1, min(size, int(_TEXT_BYTES / self._row_bytes)))
-        self.empty_rows = 0
-        with self._explained():
-            for batch in self._all_cells(size):
-                batch = self._without_empty_rows(batch)
-                yield pa.table([batch.column(p) for p in places], names=list(columns))
+        length = min(int(size * self._row_length), _BLOCK_CHARACTERS)
+        self.empty_rows, line = 0, self._header_end + 1
+        with self._open() as text:
+            collections.deque(itertools.islice(text, self._header_end), 0)
+            while block := text.read(length):
+                block = self._whole_rows(block + text.readline(), text, line)
+                rows = self._without_empty_rows(self._parse(block, line))
+                rows = pa.table([rows.column(p) for p in places], names=list(columns))
+                line += _count_lines(block)
+                del block
+                # Shorter rows than those at the top must not make a much larger batch.
+                step = size if len(rows) > 1.25 * size else max(1, len(rows))
+                yield from (rows.slice(start, step) for start in range(0, len(rows), step))
 
-    def _all_cells(self, size: int) -> Iterator[pa.RecordBatch]:
-        done = 0
+    def _whole_rows(self, block: str, text: TextIO, line: int) -> str:
+        """``block``, read on to the end of any open quote, with no spaces around its quotes.
+
+        PyArrow would let a quote that is never closed swallow the rows after it.
+        """
+        if '"' not in block:
+            return block
+        for padding in ("", " *"):
+            is_whole = _matches(_rows(self.delimiter, padding), block)
+            if not is_whole and _matches(_ends_open(self.delimiter, padding), block):
+                rest = _rest_of_row(text, self.delimiter)
+                block += rest
+                is_whole = _matches(_rows(self.delimiter, padding), f'"{rest}')
+                if len(rest) > _BLOCK_CHARACTERS:
+                    break
+            if is_whole:
+                return _unpad(block, self.delimiter) if padding else block
+        sound: Any = re.match(f"(?:{_cell(self.delimiter)}[{self.delimiter}\r\n])*+", block)
+        raise InputError(
+            f"Cannot read the cell that starts on line {line + _count_lines(sound[0])} of "
+            f'{self.path}. Each quote must be closed at the end of its cell; write "" for a quote '
+            "inside one."
+        )
+
+    def _parse(self, block: str, line: int) -> pa.Table:
+        ragged = []
+
+        def on_ragged(row: Any) -> str:
+            if row.text.replace(self.delimiter, "").strip():
+                ragged.append(row)
+                return "error"
+            self.empty_rows += self.delimiter in row.text
+            return "skip"
+
+        names = [str(position) for position in range(len(self.header))]
         try:
-            for batch in self._below_header(self._read(size)):
-                yield batch
-                done += len(batch)
-        except (InputError, OSError, pa.ArrowException, self._duckdb.Error):
-            if self._is_rewritten:
+            return _read(block, self.delimiter, names, on_ragged)
+        except pa.ArrowInvalid as error:
+            if not ragged:
                 raise
-            self._rewrite()
-            for batch in self._below_header(self._read(size)):
-                if done < len(batch):
-                    yield batch.slice(done)
-                done = max(0, done - len(batch))
-
-    def _read(self, size: int) -> Iterator[pa.RecordBatch]:
-        types = {f"c{position}": "VARCHAR" for position in range(len(self.header))}
-        layout = {"sep": self.delimiter, "skiprows": self._skip, "columns": types, "header": False}
-        with self._connect() as connection:
-            path = glob.escape(str(self._file))
-            rows = connection.read_csv(path, auto_detect=False, **layout, **_FIXED)
-            to_reader = getattr(type(rows), "to_arrow_reader", None)  # older DuckDB lacks it
-            yield from (to_reader or type(rows).fetch_arrow_reader)(rows, size)
-
-    def _below_header(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """The header is read with the rows, as proof that none of them was skipped."""
-        batch = next(batches, None)
-        first = batch and [(column[0].as_py() or "").strip(' "') for column in batch.columns]
-        if batch is None or first != [name.strip(' "') for name in self.header]:
+            row = ragged[0]
+            found = re.search(rf"(?<![^\r\n]){re.escape(row.text)}(?![^\r\n])", block)
+            line += _count_lines(block[: found.start() if found else 0])
             raise InputError(
-                f"Cannot tell where the table in {self.path} starts. Remove its title."
-            )
-        yield batch.slice(1)
-        yield from batches
-
-    def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        is_empty = None
-        for column in batch.columns:
-            blank = pc.utf8_is_space(column).fill_null(True)
-            is_empty = blank if is_empty is None else pc.and_(is_empty, blank)
-            if not is_empty.true_count:
-                return batch
-        rows = batch.filter(pc.invert(is_empty))
-        self.empty_rows += len(batch) - len(rows)
-        return rows
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        """The readers' errors, without their advice on options that this command does not have."""
-        try:
-            yield
-        except (UnicodeError, OSError, csv.Error, pa.ArrowException, self._duckdb.Error) as error:
-            text = str(error)
-            if isinstance(error, UnicodeError) or "Invalid unicode" in text:
-                raise InputError(
-                    f"{self.path} is neither Parquet nor {self._encoding} text. Name its encoding, "
-                    "as in --encoding cp1252 or --encoding utf-16, or save it as CSV in UTF-8."
-                ) from error
-            cause = re.split(r"Possible (?:fix|Solution)|The search space|\n\s*file = ", text)[0]
-            cause = re.sub(r"Original Line:.*|^Invalid Input Error:", "", cause).strip().rstrip(".")
-            raise InputError(
-                f"Cannot read {self.path}: {cause}. Each row needs one cell for each column of "
-                "the header, and each quote must be closed."
+                f"Line {line} of {self.path} has {row.actual_columns} cells, but the header has "
+                f"{len(names)}. Give each row one cell for each column, and quote a cell that "
+                f"holds {self.delimiter!r}."
             ) from error
 
+    def _without_empty_rows(self, rows: pa.Table) -> pa.Table:
+        is_empty = None
+        for column in rows.columns:
+            blank = pc.utf8_is_space(column).fill_null(True)
+            is_empty = blank if is_empty is None else pc.and_(is_empty, blank)
+            if not pc.any(is_empty).as_py():
+                return rows
+        filled = rows.filter(pc.invert(is_empty))
+        self.empty_rows += len(rows) - len(filled)
+        return filled
 
-def _open_text(path: Path, encoding: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(pa.input_stream(str(path), compression="detect"), encoding, newline="")
+
+def _read(block: str, delimiter: str, names: Sequence[str] = (), on_ragged: Any = None) -> pa.Table:
+    """Without ``names``, the first row gives them."""
+    data = block.encode()
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=len(names) != 1,  # in a single column they are empty cells
+            invalid_row_handler=on_ragged,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+
+
+def _likely_delimiters(lines: list[str]) -> list[str]:
+    """Those that occur, first the one that cuts the most lines into equally many cells."""
+    unquoted = [re.sub(_QUOTED, "", line) for line in lines]
+
+    def agreement(delimiter: str) -> int:
+        counts = collections.Counter(filter(None, (line.count(delimiter) for line in unquoted)))
+        return max(counts.values(), default=0)
+
+    found = sorted(filter(agreement, _DELIMITERS), key=agreement, reverse=True)
+    return found or [","]
+
+
+def _top_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that could be the header, with its last line. A title may hold any quotes."""
+    is_whole = re.compile(_rows(delimiter)).fullmatch
+    for start, first in enumerate(lines[:_HEADER_WITHIN]):
+        if not first.strip():
+            continue
+        joined = itertools.accumulate(lines[start : start + _HEADER_WITHIN])
+        for end, row in enumerate(joined, start + 1):
+            if is_whole(row):
+                yield end, _read(_unpad(row, delimiter) + "\n", delimiter).column_names
+                break
+
+
+def _cell(delimiter: str, padding: str = " *") -> str:
+    """A pattern for one cell, with ``padding`` allowed around its quotes."""
+    return f'(?:{padding}{_QUOTED}{padding}| *(?:[^ "{delimiter}\r\n][^{delimiter}\r\n]*)?)'
+
+
+def _rows(delimiter: str, padding: str = " *") -> str:
+    cell = _cell(delimiter, padding)
+    return f"{cell}(?:[{delimiter}\r\n]{cell})*"
+
+
+def _ends_open(delimiter: str, padding: str = " *") -> str:
+    return f'(?:{_cell(delimiter, padding)}[{delimiter}\r\n])*{padding}(?:"[^"]*")*"[^"]*'
+
+
+def _rest_of_row(text: TextIO, delimiter: str) -> str:
+    """The lines that end a row in which a quote is open."""
+    lines, length = [], 0
+    while length <= _BLOCK_CHARACTERS and (line := text.readline()):
+        lines.append(line)
+        length += len(line)
+        if '"' in line and not _matches(_ends_open(delimiter), f'"{line}'):
+            break
+    return "".join(lines)
+
+
+def _unpad(block: str, delimiter: str) -> str:
+    return re.sub(f" *({_QUOTED}) *|([^{delimiter}\r\n]+)", r"\1\2", block)
+
+
+def _matches(pattern: str, text: str) -> bool:
+    """In linear time and without the GIL, unlike ``re``."""
+    cells = pa.array([text.encode()], pa.binary())
+    return bool(pc.match_substring_regex(cells, f"^(?:{pattern})$")[0].as_py())
+
+
+def _count_lines(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)

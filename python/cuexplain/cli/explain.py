@@ -19,11 +19,11 @@ from cuexplain.cli.header import locate, loose, with_spaces
 from cuexplain.cli.model import Model
 from cuexplain.cli.parquet_source import ParquetSource, is_parquet
 from cuexplain.cli.request import Request, check_apart
-from cuexplain.cli.stream import Plan, in_form
+from cuexplain.cli.stream import Plan, in_form, naming_row
 from cuexplain.cli.writing import table_writer
 from cuexplain.core.batching import progress
 from cuexplain.core.errors import InputError, listing
-from cuexplain.core.files import replacing
+from cuexplain.core.files import Access, replacing
 
 Source = CsvSource | ParquetSource
 
@@ -34,10 +34,8 @@ _SAVED_INDEXES = r"\s*|__index_level_\d+__|__null_dask_index__|Unnamed: 0"
 def explain_file(request: Request) -> None:
     with contextlib.ExitStack() as stack:
         model = Model(request)
-        source = _open(request.data, request, model, stack)
-        background = (
-            _open(request.background, request, model, stack) if request.background else None
-        )
+        source = _open(request.data, request, model)
+        background = _open(request.background, request, model) if request.background else None
         features = _features(model, background or source, request.keep)
         kinds = _kinds(model, background or source, features, request.categories)
         convert = Converter(source.path, kinds, source.delimiter, request.decimal)
@@ -45,9 +43,10 @@ def explain_file(request: Request) -> None:
         columns = _spelled(source, features) + _spelled(source, [field.name for field in kept])
         explainer, plan = _prepare(model, background, columns, features, kept, kinds, request)
         sample = plan.new_sample() if request.report else None
-        report = request.report and stack.enter_context(replacing(request.report))
+        access = Access.of([request.model, *_paths(source), *_paths(background)])
+        report = request.report and stack.enter_context(replacing(request.report, access))
         if request.scheduler is None:
-            output = stack.enter_context(replacing(request.output))
+            output = stack.enter_context(replacing(request.output, access))
             cells = source.batches(plan.columns, plan.batch_rows)
             with (
                 table_writer(output, request.output.suffix, plan.schema) as write,
@@ -57,7 +56,7 @@ def explain_file(request: Request) -> None:
         else:
             from cuexplain.cli import cluster
 
-            n_rows = cluster.run(request, source, plan, explainer, convert, sample, stack)
+            n_rows = cluster.run(request, source, plan, explainer, convert, sample, access, stack)
         if report and sample:
             if not n_rows:
                 raise InputError(f"{source.path} has no rows, so there is nothing to report.")
@@ -72,22 +71,26 @@ def explain_file(request: Request) -> None:
 def _print_notes(source: Source, convert: Converter) -> None:
     if source.empty_rows:
         print(f"note: skipped {source.empty_rows:,} empty rows of {source.path}.", file=sys.stderr)
-    for name, level in convert.unseen.items():
-        print(
-            f"note: column {name!r} of {source.path} has categories that the model never saw, "
-            f"such as {level!r}. It treats them as missing.",
-            file=sys.stderr,
-        )
+    for _, note in sorted(convert.notes.values()):
+        print(f"note: {note}", file=sys.stderr)
 
 
-def _open(path: Path, request: Request, model: Model, stack: contextlib.ExitStack) -> Source:
+def _open(path: Path, request: Request, model: Model) -> Source:
     if not is_parquet(path):
         wanted = [*(model.names or ()), *request.keep]
-        return CsvSource(path, request.encoding, wanted, model.n_columns or sys.maxsize, stack)
+        return CsvSource(path, request.encoding, wanted, model.n_columns or sys.maxsize)
     source = ParquetSource(path)
     for file in source.files:  # a folder may hold links to files elsewhere
         check_apart(file, request.output)
     return source
+
+
+def _paths(source: Source | None) -> set[Path]:
+    """Its files, and the folders that lead to them from the one that was named."""
+    if source is None:
+        return set()
+    folders = {folder for file in source.files for folder in file.parents}
+    return {*source.files, *(f for f in folders if f.is_relative_to(source.path))}
 
 
 def _spelled(source: Source, names: Sequence[str]) -> list[str]:
@@ -141,6 +144,7 @@ def _prepare(
             pa.array([], pa.float64() if kind.name == "number" else pa.string()) for kind in kinds
         )
         rows = pa.table(list(empty_columns), names=features)
+        explainer = model.explainer(None)
     else:
         convert = Converter(background.path, kinds, background.delimiter, request.decimal)
         parts = [
@@ -150,7 +154,9 @@ def _prepare(
             raise InputError(f"The background {background.path} has no rows.")
         rows = pa.concat_tables(parts, promote_options="permissive")
         _print_notes(background, convert)
-    explainer = model.explainer(None if background is None else in_form(rows, model.form))
+        explainer = naming_row(
+            lambda part: model.explainer(in_form(part, model.form)), rows, convert.where
+        )
     empty = explainer(in_form(rows.slice(0, 0), model.form)).replaced(feature_names=features)
     base_values = np.atleast_1d(explainer.expected_value).astype(np.float64)
     is_called = getattr(explainer, "method", "tree") not in ("tree", "linear")

@@ -20,7 +20,7 @@ _LIBRARIES = {
     "cuml": ("cuml-cu12", "cuml-cu13"),
     "xgboost": ("xgboost-cpu", "xgboost-cu12", "xgboost-cu13"),
     **dict.fromkeys(("lightgbm", "catboost", "treelite", "torch", "pandas", "polars"), ()),
-    **dict.fromkeys(("pyarrow", "duckdb", "matplotlib", "dask"), ()),
+    **dict.fromkeys(("pyarrow", "matplotlib", "dask"), ()),
 }
 
 

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from cuexplain import __version__
 from cuexplain.core.errors import CuexplainError, require
+from cuexplain.core.files import ENDING_SIGNALS
 
 _LONGEST_MESSAGE = 800
 
@@ -162,7 +163,15 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return int(getattr(error, "exit_code", 1))
 
 
+def _leave(number: int, frame: Any) -> None:
+    """Leaving by an exception removes unfinished output and stops a cluster's tasks."""
+    for ending in ENDING_SIGNALS:  # a closed terminal signals twice
+        signal.signal(ending, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
 def main() -> None:
-    # Leaving by an exception removes unfinished output, as `docker stop` and `timeout` need.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for number in ENDING_SIGNALS:
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP, and must still
+            signal.signal(number, _leave)
     sys.exit(run())

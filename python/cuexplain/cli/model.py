@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import cuexplain
+from cuexplain.cli.catboost_levels import hashed_levels, load_model
 from cuexplain.cli.cells import Kind, holds_words, is_text
 from cuexplain.cli.request import Request
 from cuexplain.core.errors import InputError, ModelError, UnsupportedModelError, listing
@@ -75,8 +76,10 @@ class Model:
         if unplaced := getattr(inputs, "unplaced_levels", None):
             levels = _place(unplaced, first_rows, declared)
         kinds = [Kind("number")] * inputs.n_columns
-        for position in getattr(inputs, "categorical", ()):
-            kinds[position] = Kind("text")
+        if getattr(inputs, "categorical", ()):
+            model = load_model(self._request.model) if self._loaded is None else self._loaded
+            for position, kind in _encoded_columns(model, range(inputs.n_columns)):
+                kinds[position] = kind
         if inputs.categories_are_codes and (coded := sorted(set(declared) - levels.keys())):
             raise InputError(
                 f"Column {first_rows.column_names[coded[0]]!r} holds categories, but the model "
@@ -143,7 +146,7 @@ def _encoded_columns(step: Any, positions: Sequence[int]) -> Iterator[tuple[int,
             given = step._transformer_to_input_indices[name]
             yield from _encoded_columns(part, [positions[p] for p in given])
     elif hasattr(step, "get_cat_feature_indices"):
-        yield from ((positions[p], Kind("text")) for p in step.get_cat_feature_indices())
+        yield from ((positions[p], Kind("text", hashed=known)) for p, known in hashed_levels(step))
     elif len(getattr(step, "categories_", ())) == len(positions) > 0:
         for position, levels in zip(positions, map(_known, step.categories_), strict=True):
             is_named = any(isinstance(level, str) for level in levels)

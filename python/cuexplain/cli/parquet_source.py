@@ -122,7 +122,12 @@ class ParquetSource:
 def _open(file: Path) -> Iterator[pq.ParquetFile]:
     """Damage may show only once the pages are read, and should name the file then too."""
     try:
-        with pq.ParquetFile(file.absolute(), buffer_size=_READ_BUFFER, pre_buffer=False) as parquet:
+        with pq.ParquetFile(
+            file.absolute(),
+            buffer_size=_READ_BUFFER,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        ) as parquet:
             yield parquet
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {file} as Parquet: {error}") from error

@@ -15,7 +15,14 @@ import pyarrow as pa
 from cuexplain.cli.cells import Converter
 from cuexplain.cli.header import loose
 from cuexplain.core.batching import MIB, Advance, batches
-from cuexplain.core.errors import InputError, listing, require
+from cuexplain.core.errors import (
+    DeviceError,
+    InputError,
+    TooLargeError,
+    UnsupportedModelError,
+    listing,
+    require,
+)
 from cuexplain.data.table import as_table
 from cuexplain.explain.explanation import Explanation
 
@@ -23,6 +30,7 @@ _BATCH_BYTES = 32 * MIB  # of values; about four batches are in memory at once
 _MOST_BATCH_ROWS = 2**18
 _CALLED_ROWS = 64  # a model that must be called is slow, so the bar moves after so many
 _SAMPLE_ROWS = 20_000
+_NOT_OF_A_ROW = (DeviceError, ImportError, MemoryError, TooLargeError, UnsupportedModelError)
 
 
 def in_form(rows: pa.Table, form: str) -> Any:
@@ -34,6 +42,36 @@ def in_form(rows: pa.Table, form: str) -> Any:
     require("pandas")
     frame = rows.to_pandas(use_threads=False)
     return frame.to_numpy() if form == "numpy" else frame
+
+
+def naming_row(
+    call: Callable[[pa.Table], Any], rows: pa.Table, where: Callable[[int], str], first_row: int = 0
+) -> Any:
+    """``call(rows)``. If the model refuses some row, halving finds the first for the error.
+
+    A fault that shows with the first row, the last, and none at all, is not that of a row.
+    """
+    try:
+        return call(rows)
+    except Exception as error:
+        if isinstance(error, _NOT_OF_A_ROW):
+            raise
+        start, stop = 0, len(rows)
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            start, stop = (start, middle) if _refusal(call, rows[start:middle]) else (middle, stop)
+        own = _refusal(call, rows[start:stop])
+        if own is None or (not start and all(_refusal(call, r) for r in (rows[-1:], rows[:0]))):
+            raise
+        raise InputError(f"{where(first_row + start)}: {own}") from error
+
+
+def _refusal(call: Callable[[pa.Table], Any], rows: pa.Table) -> Exception | None:
+    try:
+        call(rows)
+    except Exception as error:
+        return error
+    return None
 
 
 @dataclass
@@ -139,7 +177,7 @@ class Plan:
             closing(_ahead(map(read, filter(len, cells)))) as ready,
         ):
             for rows, kept in ready:
-                values = self._values(explainer, rows, advance)
+                values = self._values(explainer, rows, advance, convert, position)
                 if written is not None:
                     written.result()
                 written = writer.submit(finish, rows, kept, values, position)
@@ -148,10 +186,15 @@ class Plan:
                 written.result()
         return position - first_row
 
-    def _values(self, explainer: Any, rows: pa.Table, advance: Advance) -> np.ndarray:
+    def _values(
+        self, explainer: Any, rows: pa.Table, advance: Advance, convert: Converter, first_row: int
+    ) -> np.ndarray:
+        def explain(part: pa.Table) -> Any:
+            return explainer.shap_values(in_form(part, self.form))
+
         parts = []
         for part in batches(len(rows), _CALLED_ROWS if self.is_called else len(rows)):
-            parts.append(explainer.shap_values(in_form(rows[part], self.form)))
+            parts.append(naming_row(explain, rows[part], convert.where, first_row + part.start))
             advance(part.stop - part.start)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 

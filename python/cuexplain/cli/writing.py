@@ -26,7 +26,9 @@ def table_writer(
     if suffix.lower() == ".parquet":
         # Shapley values seldom repeat, so a dictionary of them would cost time and save nothing.
         repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-        with pq.ParquetWriter(path, schema, use_dictionary=repeating) as writer:
+        with pq.ParquetWriter(
+            path, schema, use_dictionary=repeating, write_page_checksum=True
+        ) as writer:
             yield writer.write_table
         return
     with pyarrow.csv.CSVWriter(str(path), _inert_table(schema.empty_table()).schema) as writer:

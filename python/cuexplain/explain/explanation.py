@@ -20,6 +20,7 @@ from cuexplain.core.device import (
     to_host,
 )
 from cuexplain.core.errors import InputError, require
+from cuexplain.core.files import Access
 from cuexplain.data.frames import make_frame
 from cuexplain.data.players import Players, find_column
 from cuexplain.data.schema import Field, Schema, cell_values
@@ -49,6 +50,8 @@ class Explanation:
     method, scale, background_size
         What was computed, in which units, and against how many background rows.
     """
+
+    access = Access()  # who may read files made from it; `load` takes that from its file
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import CuexplainError, InputError, require
-from cuexplain.core.files import replacing
+from cuexplain.core.files import Access, replacing
 from cuexplain.data.schema import Field
 from cuexplain.explain.explanation import Explanation
 from cuexplain.explain.literals import from_json, to_json
@@ -41,7 +41,7 @@ def save(explanation: Explanation, path: str | os.PathLike[str]) -> None:
     repeating = [field.name for field in table.schema if str(field.type) == "string"]
     options = {"use_dictionary": repeating, "write_page_checksum": True}
     with (
-        replacing(path) as temporary,
+        replacing(path, explanation.access) as temporary,
         parquet.ParquetWriter(temporary, table.schema, **options) as file,
     ):
         file.write_table(table)
@@ -62,7 +62,8 @@ def load(path: str | os.PathLike[str]) -> Explanation:
             reader = _Reader(file.read())
             blank = Explanation(np.empty(0))
             known = manifest.keys() & vars(blank).keys()
-            return blank.replaced(**{name: reader.read(manifest[name]) for name in known})
+            attributes = {name: reader.read(manifest[name]) for name in known}
+            return blank.replaced(**attributes, access=Access.of([source.name]))
         except (CuexplainError, MemoryError):
             raise
         except Exception as error:

@@ -90,7 +90,7 @@ def report(
             "</body>\n</html>\n",
         ]
     )
-    with replacing(path) as temporary:
+    with replacing(path, source.access) as temporary:
         temporary.write_text(page, "utf-8")
     return Path(path).expanduser()
 
