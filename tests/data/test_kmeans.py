@@ -1,4 +1,6 @@
+import math
 import pickle
+import types
 
 import numpy as np
 import pandas as pd
@@ -8,8 +10,9 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 
 import cuexplain as cx
+from cuexplain.core.device import CPU, Device, to_host
 from cuexplain.data import clustering
-from cuexplain.data.kmeans import _shared_out
+from cuexplain.data.kmeans import _shared_out, _Space, _sums
 
 
 def labels_of(X, k, **options):
@@ -151,9 +154,7 @@ def test_rows_past_the_memory_budget_are_still_counted(monkeypatch):
 
 def test_an_emptied_cluster_is_started_again():
     points = np.array([[0, 1, 10, 11, 20]], np.float32)
-    run = clustering.Clustering(
-        lambda rows: points[:, rows], 5, clustering.CPU, np.random.default_rng(0), 1
-    )
+    run = clustering.Clustering(lambda rows: points[:, rows], 5, CPU, np.random.default_rng(0), 1)
     centres = run._settled(points, np.array([[0], [12], [99]], np.float32), lambda done: None)[0]
     assert sorted(centres[:, 0]) == [0.5, 10.5, 20]
 
@@ -188,7 +189,7 @@ def test_bad_input_is_named(shape, options, message):
         cx.kmeans(np.ones(shape), **options)
 
 
-def test_without_numba_cuda_auto_works_and_cuda_says_what_is_missing(cupy, monkeypatch):
+def test_without_numba_cuda_auto_warns_and_cuda_says_what_is_missing(cupy, monkeypatch):
     def twin(name, device, real=clustering.twin):
         if device.is_gpu:
             raise AttributeError("module 'numpy' has no attribute 'row_stack'")
@@ -197,6 +198,69 @@ def test_without_numba_cuda_auto_works_and_cuda_says_what_is_missing(cupy, monke
     monkeypatch.setattr(clustering, "twin", twin)
     X = make_blobs(200, 3, random_state=0)[0]
     X[::7, 1] = np.nan
-    np.testing.assert_array_equal(cx.kmeans(cupy.asarray(X), 4).data.get(), cx.kmeans(X, 4).data)
-    with pytest.raises(cx.CuexplainError, match=r"row_stack.*numba-cuda with numpy below 2\.5"):
+    advice = r"row_stack.*numba-cuda with numpy below 2\.5"
+    with pytest.warns(cx.DeviceWarning, match=advice):
+        found = cx.kmeans(cupy.asarray(X), 4)
+    np.testing.assert_array_equal(found.data.get(), cx.kmeans(X, 4).data)
+    with pytest.raises(cx.CuexplainError, match=advice):
         cx.kmeans(X, 4, device="cuda")
+
+
+def test_sparse_rows_say_that_they_stay_on_the_cpu(cupy):
+    with pytest.warns(cx.DeviceWarning, match="sparse") as caught:
+        cx.kmeans(sparse.csr_matrix(np.eye(4)), 2, device="cuda")
+    assert caught[0].filename == __file__
+
+
+@pytest.fixture
+def without_numba_cuda(cupy, monkeypatch):
+    """The CPU's two kernels stand in for the GPU's, so that all around them runs on the device."""
+    on_cpu, gpu = clustering.twin("kmeans", CPU), Device(0)
+    kernels = types.SimpleNamespace(
+        distances=lambda *arrays: gpu.put(on_cpu.distances(*map(to_host, arrays))),
+        assign=lambda points, centres, n_jobs: [
+            gpu.put(part) for part in on_cpu.assign(to_host(points), to_host(centres), n_jobs)
+        ],
+    )
+    monkeypatch.setattr(clustering, "twin", lambda _, device: kernels if device.is_gpu else on_cpu)
+
+
+@pytest.mark.parametrize("kind", ["C", "F", "frame"])
+@pytest.mark.parametrize("fits", [True, False])
+def test_host_rows_stay_on_the_gpu_if_they_fit(kind, fits, without_numba_cuda, monkeypatch):
+    X = make_blobs(300, 3, centers=4, random_state=0)[0] * [1, 1e-30, 1e30]
+    X[::7, 1] = np.nan
+    if kind == "frame":
+        X = pd.DataFrame(X, columns=list("abc")).assign(kind=np.where(X[:, 0] > 0, "u", "v"))
+    else:
+        X = np.asarray(X, order=kind)
+    wanted = cx.kmeans_sampling(X, 4, round_values=False, detailed=True, device="cpu")
+    sides, embed = set(), _Space.embed
+
+    def watched(space, rows):
+        sides.add(space.device)
+        return embed(space, rows)
+
+    monkeypatch.setattr(_Space, "embed", watched)
+    monkeypatch.setattr(Device, "free_bytes", lambda device: 2**30 * fits)
+    found = cx.kmeans_sampling(X, 4, round_values=False, detailed=True, device="cuda")
+    assert sides == {Device(0) if fits else CPU}
+    assert type(found[0]) is type(X)
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(found[0]), pd.DataFrame(wanted[0]), rtol=1e-13, atol=0
+    )
+    np.testing.assert_array_equal(found[2], wanted[2])
+
+
+def test_a_gpus_sums_do_not_depend_on_their_order(cupy):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=1000)
+    values = rng.normal(size=1000) * 1e6**labels
+    first, second = (
+        _sums(cupy.asarray(values[order]), cupy.asarray(labels[order]), 3).get()
+        for order in (np.arange(1000), rng.permutation(1000))
+    )
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_allclose(
+        first, [math.fsum(values[labels == c]) for c in range(3)], rtol=1e-15
+    )

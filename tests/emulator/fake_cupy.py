@@ -307,4 +307,8 @@ def __getattr__(name):
     if name.startswith("__") or name in ("errstate", "random"):
         raise AttributeError(name)
     found = getattr(np, name)
+    if isinstance(found, np.ufunc):
+        function = _on_device(found)
+        function.at = _on_device(found.at)
+        return function
     return _on_device(found) if callable(found) and not isinstance(found, type) else found

@@ -12,6 +12,7 @@ import pytest
 
 import cuexplain as cx
 from cuexplain.core.device import CPU, Device, gpu_problem, to_host
+from cuexplain.data import clustering
 from cuexplain.kernels import twin
 from cuexplain.kernels.kmeans_arithmetic import FIXED_ONE
 
@@ -61,8 +62,7 @@ def simulate():
 
 
 def compile_launches():
-    """Compile each kernel for the very types that the launch code passes."""
-    import numba
+    """Compile each kernel, or load it, for the very types that the launch code passes."""
     from numba import cuda
 
     from tests.emulator import fake_cupy
@@ -70,26 +70,32 @@ def compile_launches():
     sys.modules["cupy"] = fake_cupy
     gpu = types.SimpleNamespace(compute_capability=(9, 0))
     cuda.dispatcher.get_current_device = lambda: gpu
+    cuda.cudadrv.devices.get_context = lambda: types.SimpleNamespace(device=gpu)
+    cuda.cudadrv.runtime.runtime.get_version = lambda: (13, 0)
+    cuda.dispatcher._Kernel.bind = lambda kernel: kernel.inspect_asm(
+        (9, 0)
+    )  # linking needs a driver
     kernels, compiled = twin("kmeans", Device(0)), []
 
     def launch(kernel, *arrays):
-        signature = tuple(numba.typeof(array.host) for array in arrays)
-        compiled.append(cuda.compile_ptx(kernel.py_func, signature, cc=(9, 0))[0])
+        signature = tuple(kernel.typeof_pyval(array.host) for array in arrays)
+        compiled.append(kernel.compile(signature).inspect_asm((9, 0)))
+        print("loaded" if kernel.stats.cache_hits else "compiled")
 
     kernels._launch, points = launch, fake_cupy.ones((3, 3), np.float32)
     kernels.distances(points, points)
     kernels.assign(points, points, 1)
-    assert len(compiled) == 2
     assert all(".target sm_90" in ptx and "fma.rn.f32" in ptx for ptx in compiled)
     assert "fma.rn.f64" not in compiled[1] and ".add.u64" in compiled[1]
 
 
-def run_apart(job, simulator):
-    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": simulator}
+def run_apart(job, **variables):
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "0"} | variables
     environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(Path(cx.__file__).parents[1])])
     command = [sys.executable, __file__, job]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @pytest.mark.parametrize(("n_rows", "n_dimensions"), [(1, 1), (256, 4), (777, 11)])
@@ -98,16 +104,24 @@ def test_cpu_kernels_match_brute_force(n_rows, n_dimensions):
 
 
 @pytest.mark.cuda
-def test_cuda_matches_brute_force_and_the_cpu():
-    if CAN_COMPILE and gpu_problem() is None:
-        check_cuda()
-    else:
-        run_apart("simulate", "1")
+def test_cuda_matches_brute_force_and_the_cpu_on_a_gpu():
+    if problem := gpu_problem():
+        pytest.skip(problem)
+    try:
+        clustering.check_kernels(Device(0))
+    except cx.CuexplainError as error:
+        pytest.skip(str(error))
+    check_cuda()
+
+
+def test_cuda_matches_brute_force_and_the_cpu_in_numbas_simulator():
+    run_apart("simulate", NUMBA_ENABLE_CUDASIM="1")
 
 
 @pytest.mark.skipif(not CAN_COMPILE, reason="needs numba-cuda and numpy below 2.5")
-def test_cuda_kernels_compile_for_sm_90():
-    run_apart("compile_launches", "0")
+def test_cuda_kernels_compile_for_sm_90_once(tmp_path):
+    first, second = (run_apart("compile_launches", NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert (first.split(), second.split()) == (["compiled"] * 2, ["loaded"] * 2)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def _gpus() -> Iterator[str]:
     if problem := gpu_problem():
         yield f"  cuda: not usable. {problem}"
         return
-    from cuexplain.data.clustering import usable_device
+    from cuexplain.data.clustering import check_kernels
 
     for gpu in range(cupy().cuda.runtime.getDeviceCount()):
         if problem := gpu_problem(gpu):
@@ -50,7 +50,7 @@ def _gpus() -> Iterator[str]:
         free = Device(gpu).free_bytes() / 2**30
         yield f"  cuda:{gpu}: usable, a test kernel ran. {gpu_name(gpu)}, {free:.1f} GiB free"
         try:
-            usable_device(Device(gpu), "cuda")
+            check_kernels(Device(gpu))
         except DeviceError as error:
             yield f"    numba.cuda: not usable. {error}"
         else:

@@ -100,16 +100,6 @@ class Device:
         """``array`` on this device and C-contiguous, copied only if it is not both already."""
         if not self.is_gpu:
             return np.asarray(to_host(array), dtype=dtype, order="C")
-        attempt = _attempt.get()
-        if attempt is None or not attempt.avoids_gpu:
-            return self._upload(array, dtype)
-        if not attempt.stays_on_host:
-            with contextlib.suppress(MemoryError, RuntimeError):  # CUDA's errors are of these
-                return self._upload(array, dtype)
-        attempt.stays_on_host = True  # the failed GPU cannot even take the CPU's answer
-        return CPU.put(array, dtype)
-
-    def _upload(self, array: Any, dtype: Any) -> Array:
         array = as_cupy(array) if is_device_array(array) else array
         source = Device.of(array)
         is_between_gpus = source.is_gpu and source != self
@@ -186,6 +176,18 @@ def _probe(gpu: int | None, process: int) -> str | None:
     return None
 
 
+def cuda_is_started() -> bool:
+    """Whether this process has already paid for importing CuPy and making a context."""
+    if (library := sys.modules.get("cupy")) is None:
+        return False
+    if _probe.cache_info().currsize:
+        return True
+    try:
+        return bool(library.cuda.driver.ctxGetCurrent())
+    except Exception:  # the driver is missing, or has not been initialised
+        return False
+
+
 def choose_device(request: str, data: Device = CPU, *, repays_transfer: bool = False) -> Device:
     """Resolve a ``device=`` argument for a job whose input is on ``data``.
 
@@ -212,8 +214,9 @@ class _Attempt:
     """One run of a function under :func:`manages_device`."""
 
     avoids_gpu: bool = False
+    moves_data: bool = False  # the GPU cannot even hold the CPU's answer
+    has_moved_data: bool = False
     chosen: Device = CPU  # the GPU that "auto" took, if any
-    stays_on_host: bool = False
 
 
 _attempt: contextvars.ContextVar[_Attempt | None] = contextvars.ContextVar("attempt", default=None)
@@ -231,6 +234,18 @@ def chosen_automatically(device: Device) -> Device:
         return CPU
     attempt.chosen = device
     return device
+
+
+def rescued(data: Any) -> Any:
+    """A caller's array or frame, copied to the host if this call has had to give up its GPU."""
+    attempt = _attempt.get()
+    if attempt is None or not attempt.moves_data:
+        return data
+    is_cudf = type(data).__module__.partition(".")[0] == "cudf"
+    if not (is_cudf or Device.of(data).is_gpu):
+        return data
+    attempt.has_moved_data = True
+    return data.to_pandas() if is_cudf else as_cupy(data).get()
 
 
 def manages_device(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -254,20 +269,25 @@ def manages_device(function: Callable[Arguments, Result]) -> Callable[Arguments,
         outer = _attempt.get()
         if outer is not None:  # the outermost call starts again, so no result mixes devices
             return run(outer)
-        first, second = _Attempt(), _Attempt(avoids_gpu=True)
+        attempt = _Attempt()
         try:
-            return run(first)
+            return run(attempt)
         except Exception as error:
-            if not (first.chosen.is_gpu and _may_be_the_gpus_fault(error)):
+            if not (attempt.chosen.is_gpu and _may_be_the_gpus_fault(error)):
                 raise
-            failure = f"Device '{first.chosen}' failed ({type(error).__name__}: {error})"
-        # Only here is the traceback gone, and with it the device memory that it held.
-        try:
-            result = run(second)
-        except Exception as error:
-            error.add_note(f"{failure}, and this came from trying again on the CPU.")
-            raise
-        where = " The result is in host memory." * second.stays_on_host
+            failure = f"Device '{attempt.chosen}' failed ({type(error).__name__}: {error})"
+            attempt = _Attempt(avoids_gpu=True, moves_data=isinstance(error, TooLargeError))
+        while True:  # outside the handler, whose traceback holds on to device memory
+            try:
+                result = run(attempt)
+                break
+            except Exception as error:
+                is_from_cuda = isinstance(error, (MemoryError, RuntimeError, TooLargeError))
+                if attempt.moves_data or not is_from_cuda:
+                    error.add_note(f"{failure}, and this came from trying again on the CPU.")
+                    raise
+                attempt.moves_data = True
+        where = " The result is in host memory." * attempt.has_moved_data
         advice = "Pass device='cuda' to get the error, or device='cpu' to skip the GPU."
         warnings.warn(f"{failure}, so this ran on the CPU.{where} {advice}", DeviceWarning, 2)
         return result

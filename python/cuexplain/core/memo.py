@@ -27,8 +27,8 @@ class Memo:
         self._values = dict(kept[max(0, len(kept) + 1 - self._size) :])
         del kept  # so that the old value's memory is free before the new one is built
         value = build()
-        self._values = {**self._values, key: value}
-        return value
+        # The first to finish wins: the other's value may already be in use on a GPU's stream.
+        return self._values.setdefault(key, value)  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memo, (self._size,)

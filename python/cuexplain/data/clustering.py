@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import MIB, Advance, batches, progress
-from cuexplain.core.device import CPU, Array, Device, to_host
+from cuexplain.core.device import Array, Device, to_host
 from cuexplain.core.errors import DeviceError
 from cuexplain.kernels import twin
 from cuexplain.kernels.kmeans_arithmetic import FIXED_ONE
@@ -21,24 +21,21 @@ _PASSES = 30
 _LEAST_GAIN = 2e-4  # a pass that lowers the inertia by a smaller share is the last
 
 
-def usable_device(device: Device, request: str) -> Device:
-    """``device`` if the kernels run there. If not, the CPU for ``"auto"``, or else an error."""
+def check_kernels(device: Device) -> None:
+    """Raise unless the kernels run on ``device``."""
     if not device.is_gpu:
-        return device
-    try:
-        with device.active():
-            point = device.xp.ones((1, 1), np.float32)
+        return
+    with device.active():
+        point = device.xp.ones((1, 1), np.float32)
+        try:
             to_host(twin("kmeans", device).assign(point, point, 1)[0])
-    except Exception as error:  # numba raises many kinds, on import, compilation or launch
-        if request == "auto":
-            return CPU
-        cause = " ".join(str(error).split())[:300]
-        raise DeviceError(
-            f"k-means on device={request!r} needs numba.cuda, which cannot run a kernel here "
-            f"({type(error).__name__}: {cause}). Install numba-cuda with numpy below 2.5, as "
-            "cuexplain's [cuda12] and [cuda13] extras do. Or pass device='cpu'."
-        ) from error
-    return device
+        except Exception as error:  # numba raises many kinds, on import, compilation or launch
+            cause = " ".join(str(error).split())[:300]
+            raise DeviceError(
+                f"k-means on a GPU needs numba.cuda, which cannot run a kernel here "
+                f"({type(error).__name__}: {cause}). Install numba-cuda with numpy below 2.5, as "
+                "cuexplain's [cuda12] and [cuda13] extras do. Or pass device='cpu'."
+            ) from error
 
 
 class Clustering:
@@ -106,9 +103,9 @@ class Clustering:
             draws = xp.asarray(1 - self.rng.random(_TRIALS)) * mass[-1]
             candidates = self._at(points, xp.searchsorted(mass, draws))
             left = xp.minimum(self.kernels.distances(points, candidates), nearest)
-            best = int(left.sum(axis=1, dtype=np.float64).argmin())
-            centres.append(candidates[best : best + 1].copy())
-            nearest = left[best]
+            best = left.sum(axis=1, dtype=np.float64).argmin(keepdims=True)  # stays on the device
+            centres.append(candidates[best])
+            nearest = left[best][0]
         return xp.concatenate(centres)
 
     def _settled(

@@ -2,26 +2,42 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from cuexplain.core.batching import check_n_jobs
-from cuexplain.core.device import Array, array_module, choose_device, to_host
-from cuexplain.core.errors import InputError, check_count
+from cuexplain.core.batching import MIB, check_n_jobs, thread_count
+from cuexplain.core.costs import Cost
+from cuexplain.core.device import (
+    Array,
+    Device,
+    array_module,
+    choose_device,
+    manages_device,
+    to_host,
+)
+from cuexplain.core.errors import DeviceWarning, InputError, check_count
 from cuexplain.data.background import Background, generator
-from cuexplain.data.clustering import Clustering, usable_device
+from cuexplain.data.clustering import Clustering, check_kernels
 from cuexplain.data.columns import Column
 from cuexplain.data.schema import Field, Schema
-from cuexplain.data.table import SparseTable, Table, as_table
+from cuexplain.data.table import ArrayTable, SparseTable, Table, as_table
 
 _LEVEL_DIMENSIONS = 16  # more levels than this get random directions in place of an axis each
-_REPAYS_TRANSFER = 2e10  # rows x columns x k; numba.cuda first spends seconds compiling
+# For "auto". A step is one coordinate of one row against one centre, in one pass.
+_USUAL_PASSES, _FEW_STEPS = 10, 1e8
+_STEP_SECONDS, _STEP_CYCLES = 5e-11, 0.1  # on a core, and on a multiprocessor
+_CELL_SECONDS = 3e-8  # to standardise a cell and round to it, on one thread
+_START_SECONDS = 4e-3  # of the small launches that seed one centre on a GPU
 _STATES = np.array([0, np.nan, np.inf, -np.inf])  # of a number; the first stands for "finite"
 
 
+@manages_device
 def kmeans(
     X: Any,
     k: int,
@@ -57,6 +73,7 @@ def kmeans(
     return Background(centres, sizes)
 
 
+@manages_device
 def kmeans_sampling(
     X: Any,
     k: int,
@@ -78,7 +95,7 @@ def kmeans_sampling(
     if not detailed:
         return centres
     names = getattr(table, "keys", None) or table.names or map(str, range(table.n_columns))
-    return centres, list(names), labels
+    return centres, list(names), table.device.put(labels)
 
 
 def _as_rows(X: Any) -> Table:
@@ -103,20 +120,53 @@ def _summarise(
     check_n_jobs(n_jobs)
     if not (table.n_rows and table.n_columns):
         raise InputError("X is empty. Pass at least one row and one column.")
-    repays = table.n_rows * table.n_columns * k >= _REPAYS_TRANSFER
-    device = choose_device(request, table.device, repays_transfer=repays)
-    rng, schema, xp = generator(random_state), Schema.of(table), table.device.xp
+    rng, schema = generator(random_state), Schema.of(table)
     if isinstance(table, SparseTable):
+        if choose_device(request).is_gpu:
+            message = "k-means of a sparse matrix runs on the CPU. Pass dense rows to use the GPU."
+            warnings.warn(message, DeviceWarning, stacklevel=5)
         labels, sizes = _renumbered(_sparse_labels(table.native, k, rng))
         return schema.decode(_sparse_centres(table, labels, sizes, round_values)), sizes, labels
-    device = usable_device(device, request)
-    with table.device.active():
-        features = [_Feature(table.column(p), field) for p, field in enumerate(schema.fields)]
-        space = _Space(features, table)
+    repays = request == "auto" and _repays_transfer(table, k, n_jobs)
+    device = choose_device(request, table.device, repays_transfer=repays)
+    check_kernels(device)
+    # A table too large to stay on the GPU is standardised where it is, and sent in batches.
+    fits = not device.is_gpu or _held_bytes(table) < device.free_bytes()
+    home = device if fits else table.device
+    with home.active():
+        features = list(map(_Feature, _columns_on(home, table), schema.fields))
+        space = _Space(features, table.n_rows, home)
         labels = Clustering(space.embed, table.n_rows, device, rng, n_jobs).labels(k, silent)
-        labels, sizes = _renumbered(table.device.put(labels))
+        labels, sizes = _renumbered(home.put(labels))
         cells = [feature.centres(labels, sizes, round_values) for feature in features]
-        return schema.decode(xp.stack(cells, axis=1)), sizes, labels
+        centres = table.device.put(home.xp.stack(cells, axis=1))
+    return schema.decode(centres), sizes, labels
+
+
+def _repays_transfer(table: Table, k: int, n_jobs: int | None) -> bool:
+    cells = table.n_rows * table.n_columns
+    steps = _USUAL_PASSES * cells * k
+    if steps < _FEW_STEPS:
+        return False
+    seconds = cells * _CELL_SECONDS + steps * _STEP_SECONDS / thread_count(n_jobs)
+    return Cost(seconds - k * _START_SECONDS, steps * _STEP_CYCLES, 8 * cells).repays_transfer()
+
+
+def _held_bytes(table: Table) -> int:
+    """The columns, and room for the working arrays of one."""
+    return 8 * table.n_rows * (table.n_columns + 8) + 512 * MIB
+
+
+def _columns_on(device: Device, table: Table) -> Iterator[Column]:
+    if isinstance(table, ArrayTable) and table.is_numeric and table.device != device:
+        array = table.native  # in one piece, as gathering each column would keep the host busy
+        table = as_table(device.put(array.T).T if array.flags.f_contiguous else device.put(array))
+    for position in range(table.n_columns):
+        with table.device.active():
+            column = table.column(position)
+        if table.device != device:
+            column = dataclasses.replace(column, values=device.put(column.values))
+        yield column
 
 
 def _renumbered(labels: Array) -> tuple[Array, np.ndarray]:
@@ -164,10 +214,8 @@ class _Feature:
     def _typical(self, values: Array, labels: Array, k: int, round_values: bool) -> Array:
         xp, values = self.xp, self.xp.ascontiguousarray(values)
         # Measured from one of its members, a cluster of equal values has exactly that mean.
-        means = xp.zeros(k)
-        means[labels] = values
-        sizes = xp.maximum(xp.bincount(labels, minlength=k), 1)
-        means += xp.bincount(labels, values - means[labels], minlength=k) / sizes
+        means, sizes = _one_of_each(values, labels, k), xp.bincount(labels, minlength=k)
+        means += _sums(values - means[labels], labels, k) / xp.maximum(sizes, 1)
         if not (round_values or self.field.kind == "datetime" or self.field.levels is not None):
             exact = means.astype(values.dtype) if values.dtype.kind == "f" else means
             return exact.astype(np.float64)
@@ -178,6 +226,38 @@ class _Feature:
         below = xp.maximum(above - 1, 0)
         nearest = xp.where(means - occurring[below] < occurring[above] - means, below, above)
         return nearest.astype(np.float64) if by_position else occurring[nearest]
+
+
+def _one_of_each(values: Array, labels: Array, k: int) -> Array:
+    """The value of each cluster's last member, or 0 if it has none."""
+    xp = array_module(values)
+    if xp is np:
+        chosen = np.zeros(k)
+        chosen[labels] = values
+        return chosen
+    last = xp.zeros(k, np.uint64)  # counted from 1; of several writes, a GPU would keep any
+    xp.maximum.at(last, labels, xp.arange(1, len(values) + 1, dtype=np.uint64))
+    return xp.where(last > 0, values[last.astype(np.int64) - 1].astype(np.float64), 0)
+
+
+def _sums(values: Array, labels: Array, k: int) -> Array:
+    """Each cluster's sum, with the same bits on every run.
+
+    A GPU adds in no fixed order. So there the values are cut into slices of their digits, each
+    coarse enough that its sums are exact.
+    """
+    xp = array_module(values)
+    if xp is np:
+        return np.bincount(labels, values, minlength=k)
+    digits, sums = 52 - len(values).bit_length(), xp.zeros(k)
+    exponent = math.frexp(float(abs(values).max()))[1]
+    for _ in range(3):
+        exponent -= digits
+        unit = math.ldexp(1, max(exponent, -1074))
+        coarse = xp.rint(values / unit) * unit
+        sums += xp.bincount(labels, coarse, minlength=k)
+        values = values - coarse
+    return sums
 
 
 def _shared_out(states: Array, labels: Array, sizes: np.ndarray) -> np.ndarray:
@@ -206,8 +286,8 @@ def _shared_out(states: Array, labels: Array, sizes: np.ndarray) -> np.ndarray:
 class _Space:
     """Rows as points, in which each column's numbers, and its states, have variance 1."""
 
-    def __init__(self, features: list[_Feature], table: Table) -> None:
-        self.table, self.xp = table, table.device.xp
+    def __init__(self, features: list[_Feature], n_rows: int, device: Device) -> None:
+        self.n_rows, self.device, self.xp = n_rows, device, device.xp
         self.numbers: list[tuple[_Feature, float, float]] = []
         self.states: list[tuple[_Feature, Array]] = []
         for feature in features:
@@ -245,9 +325,9 @@ class _Space:
 
     def embed(self, rows: slice | np.ndarray) -> Array:
         xp, axis = self.xp, len(self.numbers)
-        n_rows = len(range(self.table.n_rows)[rows] if isinstance(rows, slice) else rows)
+        n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
         width = axis + sum(len(of_state) for _, of_state in self.states)
-        with self.table.device.active():
+        with self.device.active():
             rows = rows if isinstance(rows, slice) else xp.asarray(rows)
             points = xp.zeros((max(1, width), n_rows), np.float32)
             for position, (feature, mean, spread) in enumerate(self.numbers):

@@ -6,13 +6,22 @@ import abc
 import collections
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from cuexplain.core.device import CPU, Array, Device, as_cupy, cupy, is_device_array, to_host
+from cuexplain.core.device import (
+    CPU,
+    Array,
+    Device,
+    as_cupy,
+    cupy,
+    is_device_array,
+    rescued,
+    to_host,
+)
 from cuexplain.core.errors import InputError, InputTypeError, listing
 from cuexplain.data import columns
 from cuexplain.data.columns import Column
@@ -67,7 +76,8 @@ class Table(abc.ABC):
     def has_missing(self) -> bool:
         """A quick look for NaN or null; a sparse matrix's absent entries do not count."""
         values = self.native.data if isinstance(self, SparseTable) else self.native
-        return values.dtype.kind == "f" and bool((values != values).any())
+        with self.device.active():
+            return values.dtype.kind == "f" and bool((values != values).any())
 
     def has_own_codes(self, position: int) -> bool:
         """Whether a category column's codes are part of its dtype, and not of the rows at hand."""
@@ -79,23 +89,30 @@ class Table(abc.ABC):
     def numbers(self, positions: Sequence[int] | np.ndarray | None = None) -> Array:
         """Columns (by default all) as a dense float array, which may share the input's memory."""
         chosen = range(self.n_columns) if positions is None else positions
+        dtype = np.float32 if self._are_float32(chosen) else np.float64
         with self.device.active():
-            matrix = self.device.xp.empty((len(chosen), self.n_rows))
+            matrix = self.device.xp.empty((len(chosen), self.n_rows), dtype)
             for row, position in zip(matrix, chosen, strict=True):
                 row[:] = self.column(position).numbers(self.label(position))
         return matrix.T
 
+    def _are_float32(self, positions: Iterable[int]) -> bool:
+        return False
+
     def rows(self, which: slice | np.ndarray) -> Table:
         """The rows in a slice, or at the positions in a host array."""
-        return self._like(self.native[which])
+        with self.device.active():
+            return self._like(self.native[which])
 
     def select(self, positions: Sequence[int] | np.ndarray) -> Table:
         names = self.names and tuple(self.names[p] for p in positions)
-        return self._like(self.native[:, np.asarray(positions, np.intp)], names)
+        with self.device.active():
+            return self._like(self.native[:, np.asarray(positions, np.intp)], names)
 
     def copy(self) -> Table:
         """A table that later changes to the user's object do not reach."""
-        return self._like(self.native.copy())
+        with self.device.active():
+            return self._like(self.native.copy())
 
     def on_host(self) -> Table:
         return self
@@ -218,6 +235,12 @@ class FrameTable(Table):
         all_single = set(native.dtypes.tolist()) == {np.dtype(np.float32)}
         return native.to_numpy(np.float32 if all_single else np.float64)
 
+    def _are_float32(self, positions: Iterable[int]) -> bool:
+        if not self.is_pandas_like or not self.keys:
+            return False
+        dtypes = self.native.dtypes.tolist()
+        return all(isinstance(dtypes[p], np.dtype) and dtypes[p] == np.float32 for p in positions)
+
     def rows(self, which: slice | np.ndarray) -> Table:
         if self.is_pandas_like:
             return FrameTable(self.native.iloc[which])
@@ -252,6 +275,7 @@ def as_table(data: Any, what: str = "X") -> Table:
         return ArrayTable(data)
     if isinstance(data, Table):
         return data
+    data = rescued(data)
     if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(data):
         return SparseTable(data)
     known = nw.dependencies

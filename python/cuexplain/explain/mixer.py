@@ -162,10 +162,12 @@ class Mixer:
 
     def predict(self, matrix: Array, advance: Advance | None = None) -> Array:
         """(rows, outputs) for an encoded matrix of at least one row. ``advance`` counts rows."""
-        blocks = (
-            (rows, self._call(matrix[rows].copy()))
-            for rows in batches(len(matrix), self.batch_rows)
-        )
+
+        def predict(rows: slice) -> tuple[slice, Array]:
+            with Device.of(matrix).active():
+                return rows, self._call(matrix[rows].copy())
+
+        blocks = map(predict, batches(len(matrix), self.batch_rows))
         return self._gather(blocks, (len(matrix),), advance)
 
     def cross_blocks(self, first: Array, second: Array, masks: Array) -> Iterator[Block]:

@@ -10,6 +10,7 @@ import numpy as np
 from cuexplain.core.batching import allocate_result, batches, progress
 from cuexplain.core.device import Array, manages_device
 from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count
+from cuexplain.core.memo import Memo
 from cuexplain.data.players import Players
 from cuexplain.data.table import Table, as_table, default_names
 from cuexplain.explain.explanation import Explanation
@@ -79,16 +80,26 @@ class LimeExplainer(SamplingExplainer):
         if num_features is not None:
             check_count("num_features", num_features)
         self.num_features, self.discretize = num_features, discretize
-        with self._mixer.device.active():
-            self._neighbourhood = Neighbourhood(
-                self._encoded,
-                self.background.weights,
-                self._mixer.schema.fields,
-                _BINS[discretize],
-                self.kernel_width,
-                self.nsamples,
-                self._seed,
-            )
+        self._neighbourhoods = Memo(1)
+
+    @property
+    def _neighbourhood(self) -> Neighbourhood:
+        """On the mixer's device, which changes if a GPU fails."""
+        device = self._mixer.device
+
+        def build() -> Neighbourhood:
+            with device.active():
+                return Neighbourhood(
+                    device.put(self._encoded),
+                    self.background.weights,
+                    self._mixer.schema.fields,
+                    _BINS[self.discretize],
+                    self.kernel_width,
+                    self.nsamples,
+                    self._seed,
+                )
+
+        return self._neighbourhoods.get(device, build)
 
     @manages_device
     def __call__(self, X: Any, *, silent: bool = False) -> Explanation:

@@ -9,15 +9,19 @@ import numpy as np
 
 from cuexplain import kernels
 from cuexplain.core.batching import Advance, allocate_result, thread_count
+from cuexplain.core.costs import Cost
 from cuexplain.core.device import Array, Device, choose_device
 from cuexplain.core.memo import Memo
 from cuexplain.data.table import Table
-from cuexplain.kernels.thresholds import rank_tests
+from cuexplain.kernels.thresholds import TILE, rank_tests
 from cuexplain.kernels.trees import Trees, compile_trees
 from cuexplain.models.ensemble import Ensemble
 
-# Steps per thread past which a GPU is taken: about half a second, to cover starting CUDA.
-_STEPS_WORTH_A_GPU = 1e9
+# For one step, which is one split for one row.
+_CPU_SECONDS = 1e-9  # on one core
+_GPU_CYCLES = 1.5  # on one multiprocessor, simulated, for deep trees
+_MODEL_BYTES = 128  # to upload for each split
+_FEW_STEPS = 1e7  # no GPU repays these, and counting the cores would slow a first call
 
 
 class CompiledModel:
@@ -52,10 +56,18 @@ class CompiledModel:
         return self._compiled.get((players, rounds, without_last_output), build)
 
     def choose_device(
-        self, request: str, table: Table, row_steps: float, n_jobs: int | None
+        self, request: str, table: Table, row_steps: float, n_jobs: int | None, dtype: Any = None
     ) -> Device:
-        steps = table.n_rows * row_steps
-        repays = steps > _STEPS_WORTH_A_GPU and steps > _STEPS_WORTH_A_GPU * thread_count(n_jobs)
+        """Resolve ``device=`` for a job of ``row_steps`` a row, with arithmetic in ``dtype``."""
+        steps, repays = table.n_rows * row_steps, False
+        if request == "auto" and not table.device.is_gpu and steps > _FEW_STEPS:
+            row_bytes = 4 * len(self.edges.features) + 8 * table.n_columns * self.ensemble.n_outputs
+            repays = Cost(
+                cpu_seconds=steps * _CPU_SECONDS / thread_count(n_jobs),
+                gpu_cycles=max(table.n_rows, TILE) * row_steps * _GPU_CYCLES,
+                moved_bytes=table.n_rows * row_bytes + row_steps * _MODEL_BYTES,
+                is_float64=dtype is not None and np.dtype(dtype) == np.float64,
+            ).repays_transfer()
         return choose_device(request, table.device, repays_transfer=repays)
 
     def run(
@@ -68,17 +80,20 @@ class CompiledModel:
         row_steps: int,
         n_jobs: int | None,
         advance: Advance = lambda rows: None,
+        are_zero: bool = False,
     ) -> None:
         """Call ``work(rows, ranks, threads, *results_of_those_rows)`` for each chunk of rows.
 
         ``work`` runs on ``device`` and adds to the results. The estimates are for its own share.
+        ``are_zero`` promises that the results hold only zeros, which saves a pass over them.
         """
         inputs, features = self.ensemble.inputs, self.edges.features
         rank_rows = kernels.twin("ranks", device).rank_rows
 
         def load(rows: slice) -> tuple[Array, np.ndarray]:
             is_whole = rows.stop - rows.start == table.n_rows
-            return inputs.matrix(table if is_whole else table.rows(rows), features)
+            with table.device.active():
+                return inputs.matrix(table if is_whole else table.rows(rows), features)
 
         def rank_and_work(rows: slice, matrix: Array, columns: np.ndarray, *rest: Any) -> None:
             work(rows, rank_rows(self.edges, matrix, columns), *rest)
@@ -87,7 +102,9 @@ class CompiledModel:
         row_steps += 8 * len(features)
         with device.active():
             run_chunks = kernels.twin("chunks", device).run_chunks
-            run_chunks(load, rank_and_work, results, row_bytes, row_steps, n_jobs, advance)
+            run_chunks(
+                load, rank_and_work, results, row_bytes, row_steps, n_jobs, advance, are_zero
+            )
 
     def margins(
         self,
@@ -108,10 +125,11 @@ class CompiledModel:
         def work(rows: slice, ranks: Array, threads: int, out: Array) -> None:
             out += sum_trees(chosen, ranks, len(out))
 
-        self.run(table, work, [margins], where, 8 * chosen.n_outputs, steps, n_jobs)
-        margins = table.device.put(margins)
-        margins += table.device.put(self.ensemble.intercept[: chosen.n_outputs] + chosen.expected)
-        return margins
+        self.run(table, work, [margins], where, 8 * chosen.n_outputs, steps, n_jobs, are_zero=True)
+        with Device.of(margins).active():
+            start = self.ensemble.intercept[: chosen.n_outputs] + chosen.expected
+            margins += Device.of(margins).put(start)
+        return table.device.put(margins)
 
 
 def result_device(table: Table, device: Device) -> Device:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import gpu_problem, to_host
-from cuexplain.core.errors import InputError
+from cuexplain.core.errors import DeviceWarning, InputError
 from cuexplain.shapley.tree import TreeExplainer
 
 
@@ -17,7 +17,8 @@ class GPUTreeExplainer:
     """``TreeExplainer`` with the arguments and results of shap-cuda's class.
 
     Results are on the host. ``shap_values`` gives several outputs as a list, and a call gives a
-    ``shap.Explanation``. Without a usable GPU this warns and runs on the CPU.
+    ``shap.Explanation``. Jobs of every size run on the GPU. Without a usable one this warns and
+    runs on the CPU.
 
     Parameters
     ----------
@@ -42,8 +43,12 @@ class GPUTreeExplainer:
         _refuse_approximate(approximate)
         if link is not None and getattr(link, "__name__", link) != "identity":
             raise InputError("A tree explainer takes no link. Choose the scale with model_output.")
-        if "device" not in options and (problem := gpu_problem()):
-            warnings.warn(f"GPUTreeExplainer is running on the CPU. {problem}", stacklevel=2)
+        if "device" not in options:
+            problem = gpu_problem()
+            options["device"] = "cpu" if problem else "cuda"
+            if problem:
+                message = f"GPUTreeExplainer is running on the CPU. {problem}"
+                warnings.warn(message, DeviceWarning, stacklevel=2)
         self.explainer = explainer = TreeExplainer(
             model, data, model_output, feature_perturbation, feature_names, **options
         )

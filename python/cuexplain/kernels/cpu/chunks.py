@@ -28,12 +28,14 @@ def run_chunks(
     row_steps: int,
     n_jobs: int | None,
     advance: Advance,
+    are_zero: bool = False,
 ) -> None:
     """Call ``work(rows, *load(rows), threads, *results_of_those_rows)`` until all rows are done.
 
     ``load`` gives a matrix and the columns to read from it, and ``work`` adds to the results.
     ``row_bytes`` and ``row_steps`` estimate one row's working memory and time. ``threads`` is how
     many ``work`` may use itself, which is 1 unless there are too few rows to share out.
+    ``are_zero`` says that the results hold only zeros, so that a GPU's need not be added to them.
     """
     n_rows = len(results[0])
     worthwhile = int(max(n_rows, 16) * row_steps / _THREAD_STEPS)

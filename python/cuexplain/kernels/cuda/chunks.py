@@ -1,7 +1,7 @@
 """Runs a tree kernel over a table in chunks that fit the GPU.
 
-Host rows travel through pinned buffers. A few host threads, each with its own stream, overlap one
-chunk's transfers with another's kernels.
+For host rows, a few host threads, each with its own stream, overlap one chunk's transfers with
+another's kernels. The host passes once over each result, from its pinned buffer to its place.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import math
 import os
 import queue
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,6 +34,7 @@ def run_chunks(
     row_steps: int,
     n_jobs: int | None,
     advance: Advance,
+    are_zero: bool = False,
 ) -> None:
     """As its CPU twin, on the current GPU. ``results`` may be on either side."""
     cp = cupy()
@@ -49,31 +50,35 @@ def run_chunks(
             matrix, columns = load(rows)
             matrix = matrix if Device.of(matrix) == device else device.put(matrix)
             work(rows, matrix, columns, 1, *(result[rows] for result in results))
-            cp.cuda.get_current_stream().synchronize()
+            device.synchronize()
             advance(rows.stop - rows.start)
         return
 
     streams = _idle_streams(device, os.getpid(), cp)
+    device.synchronize()  # they do not wait for what this stream is still preparing for them
 
     def run(rows: slice) -> None:
         matrix, columns = load(rows)
-        stream = streams.get()
+        matrix, stream = _contiguous(matrix), streams.get()
         try:
             with device.active(), stream:
-                staged = _pinned(matrix.shape, matrix.dtype)
-                staged[...] = matrix
-                uploaded = cp.empty(staged.shape, staged.dtype)
-                uploaded.set(staged, stream)
+                uploaded = cp.empty(matrix.shape, matrix.dtype, _order(matrix))
+                uploaded.set(matrix, stream)
                 parts = [cp.zeros(result[rows].shape, result.dtype) for result in results]
                 work(rows, uploaded, columns, 1, *parts)
                 fetched = [
                     p.get(stream, out=_pinned(p.shape, p.dtype), blocking=False) for p in parts
                 ]
-                stream.synchronize()
         finally:
-            streams.put(stream)
+            try:
+                stream.synchronize()  # after an error too, before the model's arrays can be freed
+            finally:
+                streams.put(stream)
         for result, part in zip(results, fetched, strict=True):
-            result[rows] += part
+            if are_zero:
+                result[rows] = part
+            else:
+                result[rows] += part
         advance(rows.stop - rows.start)
 
     size = min(size, _PINNED_BYTES / (result_bytes + row_bytes / 2))
@@ -90,7 +95,23 @@ def _idle_streams(device: Device, process: int, library: Any) -> queue.SimpleQue
     return streams
 
 
-def _pinned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def _order(matrix: np.ndarray) -> Literal["C", "F"]:
+    """The order that ``matrix`` can be copied in without transposing it."""
+    if matrix.flags.forc:
+        return "C" if matrix.flags.c_contiguous else "F"
+    return "F" if abs(matrix.strides[0]) < abs(matrix.strides[1]) else "C"
+
+
+def _contiguous(matrix: np.ndarray) -> np.ndarray:
+    """The driver uploads contiguous memory itself. Other rows are gathered in a pinned buffer."""
+    if matrix.flags.forc:
+        return matrix
+    gathered = _pinned(matrix.shape, matrix.dtype, _order(matrix))
+    gathered[...] = matrix
+    return gathered
+
+
+def _pinned(shape: tuple[int, ...], dtype: np.dtype, order: Literal["C", "F"] = "C") -> np.ndarray:
     count = math.prod(shape)
     memory = cupy().cuda.alloc_pinned_memory(max(count, 1) * dtype.itemsize)
-    return np.frombuffer(memory, dtype, count).reshape(shape)
+    return np.frombuffer(memory, dtype, count).reshape(shape, order=order)

@@ -5,7 +5,9 @@ Neighbouring threads read neighbouring coordinates, and a warp reads one centre 
 
 from __future__ import annotations
 
+import functools
 import math
+import sys
 import warnings
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 from numba import cuda
 
 from cuexplain.core.device import Array, cupy
+from cuexplain.kernels.code_cache import CodeCache
 from cuexplain.kernels.cuda.launch import blocks_for
 from cuexplain.kernels.kmeans_arithmetic import add_squared_gap, nearer, to_fixed
 
@@ -22,7 +25,22 @@ __all__ = ["assign", "distances"]
 _BLOCK = 128
 
 
-# No signatures here: a signature compiles on import, which needs a driver.
+class _KernelCache(CodeCache):
+    @functools.cached_property
+    def _format(self) -> Any:
+        from numba.cuda.dispatcher import CUDACacheImpl
+
+        return CUDACacheImpl(self._function)
+
+
+def _kernel(function: Any) -> Any:
+    """``cuda.jit``, kept on disk. It has no signature: that would compile it on import."""
+    kernel = cuda.jit(function)
+    version = getattr(sys.modules.get("numba_cuda"), "__version__", None)
+    kernel._cache = _KernelCache(function, {"numba-cuda": version})
+    return kernel
+
+
 @cuda.jit(device=True)
 def _distance(points: Array, row: int, centres: Array, centre: int) -> Any:
     total = numba.float32(0)
@@ -31,7 +49,7 @@ def _distance(points: Array, row: int, centres: Array, centre: int) -> Any:
     return total
 
 
-@cuda.jit
+@_kernel
 def _distances(points: Array, centres: Array, out: Array) -> None:
     row = cuda.grid(1)
     if row < points.shape[1]:
@@ -39,7 +57,7 @@ def _distances(points: Array, centres: Array, out: Array) -> None:
             out[centre, row] = _distance(points, row, centres, centre)
 
 
-@cuda.jit
+@_kernel
 def _assign(points: Array, centres: Array, labels: Array, nearest: Array, sums: Array) -> None:
     row = cuda.grid(1)
     if row < points.shape[1]:

@@ -46,7 +46,7 @@ class Engine:
             layout = self._plan(output)
             if self.compact:
                 layout.cells = np.searchsorted(self.cells, layout.cells)
-            layouts[output] = layout
+            layouts.setdefault(output, layout)  # another thread's may be in use on a GPU
         return layouts[output]
 
     def _plan(self, output: int | None) -> Layout:
@@ -72,7 +72,7 @@ class Engine:
         check_margins: Callable[[Table, Array, float, float], None] | None,
         advance: Advance,
     ) -> None:
-        """``check_margins`` turns on the additivity check, and holds margins against the model."""
+        """``out`` must hold zeros. ``check_margins`` turns on the additivity check."""
         n_outputs, side = self.game.trees.n_outputs, Device.of(out)
         for slab in batches(table.n_rows, _SLAB_BYTES // (8 * max(n_outputs, self.shape[1]))):
             n_rows = slab.stop - slab.start
@@ -83,8 +83,10 @@ class Engine:
                     side.xp.zeros((n_rows, self.shape[1])),
                     side.xp.zeros((n_rows, n_outputs)),
                 )
+                is_first = True
                 for stage in self.game.stages(self.job):
-                    self._run(stage, rows, labels, (out[slab], totals, sums), advance)
+                    self._run(stage, rows, labels, (out[slab], totals, sums), advance, is_first)
+                    is_first = False
                     del stage  # its tables must go before the next stage's come
                 if check_margins is not None:
                     margins = sums + side.put(self.game.intercept)
@@ -92,7 +94,13 @@ class Engine:
                     check_margins(rows, margins, magnitude, self._tolerance() / 10)
 
     def _run(
-        self, stage: Stage, table: Table, y: Any, results: tuple[Array, ...], advance: Advance
+        self,
+        stage: Stage,
+        table: Table,
+        y: Any,
+        results: tuple[Array, ...],
+        advance: Advance,
+        is_first: bool,
     ) -> None:
         job, scatter = self.job, kernels.twin("scatter", self.job.device).scatter
 
@@ -110,7 +118,9 @@ class Engine:
             advance(rows if stage.share == 1 else rows * stage.share)  # type: ignore[arg-type]
 
         costs = (stage.row_bytes, stage.row_steps)
-        self.game.model.run(table, work, results, job.device, *costs, job.n_jobs, advance_share)
+        self.game.model.run(
+            table, work, results, job.device, *costs, job.n_jobs, advance_share, is_first
+        )
 
     def _tolerance(self) -> float:
         default = np.float32 if self.job.device.is_gpu else np.float64

@@ -180,7 +180,9 @@ class TreeExplainer:
             )
         game, n_rows = self._game(rows.grouping, rounds), rows.given.n_rows
         steps = game.row_steps(n_rows) * (4 if interactions else 1)
-        device = self._compiled.choose_device(self.device, rows.given, steps, self.n_jobs)
+        device = self._compiled.choose_device(
+            self.device, rows.given, steps, self.n_jobs, self.dtype
+        )
         job = Job(n_rows, device, interactions, banzhaf, self.dtype, self.n_jobs)
         n_outputs = 1 if self.model_output == "log_loss" else self.ensemble.n_outputs
         return Engine(game, job, self._target, (len(rows.players), n_outputs), rows.places)
