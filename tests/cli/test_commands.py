@@ -46,3 +46,9 @@ def test_demo(tmp_path, monkeypatch, capsys, has_plots):
     assert all(part in printed for part in ("worst concave points", "Device: cpu", "rows a second"))
     assert (tmp_path / "cuexplain-demo.html").exists() == has_plots
     assert ("pip install matplotlib" in printed) != has_plots
+
+
+@pytest.mark.parametrize(("given", "lacking"), [([], "MODEL"), (["model", "data"], "--output")])
+def test_a_required_argument_that_is_left_out_is_named(capsys, given, lacking):
+    assert run(["explain", *given]) == 2
+    assert lacking in capsys.readouterr().err
