@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import numbers
 from typing import Any
@@ -16,7 +17,7 @@ from cuexplain.core.errors import InputError
 from cuexplain.data.rows import whole_table
 
 _LEAST_SHARED_ROWS = 10  # fewer rows with both values known would correlate by chance
-_CELLS_AT_ONCE = 2**21
+_COLUMNS_AT_ONCE = 512
 _NAMES_JOINED = 3
 
 
@@ -49,20 +50,13 @@ def correlated_groups(X: Any, threshold: float = 0.8) -> dict[str, list[Any]]:
         else:
             codes[position] = np.unique(column.values, return_inverse=True)[1]
     ranks = ranks[: len(numeric)]
-    pairs = [(numeric[a], numeric[b]) for a, b in _correlated_ranks(ranks, least)]
-    for position, labels in codes.items():
-        ratios = (_correlation_ratio(labels, ranked) for ranked in ranks)
-        pairs += [(position, at) for at, r in zip(numeric, ratios, strict=True) if r >= least]
-    pairs += [
-        (a, b) for a, b in itertools.combinations(codes, 2) if _cramer(codes[a], codes[b]) >= least
-    ]
-    ends = tuple(np.array(pairs, np.intp).reshape(-1, 2).T)
-    links = csr_array((np.ones(len(pairs)), ends), shape=(table.n_columns,) * 2)
-    component = connected_components(links, directed=False)[1]
+    component = _components(ranks, np.array(numeric, np.intp), codes, least)
     groups: dict[str, list[Any]] = {}
     labels, taken = table.labels, set(table.labels)
-    for which in np.flatnonzero(np.bincount(component) > 1):
-        members = np.flatnonzero(component == which)
+    by_component = collections.defaultdict(list)
+    for position, which in enumerate(component.tolist()):
+        by_component[which].append(position)
+    for members in (members for members in by_component.values() if len(members) > 1):
         name = " + ".join(labels[at] for at in members[:_NAMES_JOINED])
         name += f" + {len(members) - _NAMES_JOINED} more" * (len(members) > _NAMES_JOINED)
         while name in taken or name in groups:
@@ -71,28 +65,52 @@ def correlated_groups(X: Any, threshold: float = 0.8) -> dict[str, list[Any]]:
     return groups
 
 
-def _correlated_ranks(ranks: np.ndarray, least: float) -> list[list[int]]:
-    """The pairs among (columns, rows) of centred ranks that correlate where both are known."""
-    is_known = ranks == ranks
-    has_gaps, pairs = not is_known.all(), []
-    if has_gaps:
-        known, ranks = is_known.astype(np.float64), np.nan_to_num(ranks)
-        squared = ranks**2
-    norms = np.sqrt(np.einsum("ij,ij->i", ranks, ranks))
-    for part in batches(len(ranks), _CELLS_AT_ONCE // max(1, len(ranks))):
-        products = ranks[part] @ ranks.T
-        with np.errstate(invalid="ignore", divide="ignore"):
-            if has_gaps:
-                count = known[part] @ known.T
-                ours, theirs = ranks[part] @ known.T, known[part] @ ranks.T
-                spread = _spread(squared[part] @ known.T, ours, count)
-                spread *= _spread(known[part] @ squared.T, theirs, count)
-                size = abs(products - ours * theirs / count) / np.sqrt(spread)
-                size[count < min(_LEAST_SHARED_ROWS, ranks.shape[1])] = 0
-            else:
-                size = abs(products) / np.outer(norms[part], norms)
-        pairs += (np.argwhere(size >= least) + np.array([part.start, 0])).tolist()
-    return pairs
+def _components(
+    ranks: np.ndarray, numeric: np.ndarray, codes: dict[int, np.ndarray], least: float
+) -> np.ndarray:
+    """Each column's group, joined as links are found: there may be too many links to keep."""
+    component = np.arange(len(numeric) + len(codes))
+    blocks = batches(len(numeric), _COLUMNS_AT_ONCE)
+    for first, second in itertools.combinations_with_replacement(blocks, 2):
+        ours, theirs = component[numeric[first]], component[numeric[second]]
+        if (is_apart := ours[:, None] != theirs).any():
+            down, across = np.nonzero(is_apart & (_spearman(ranks[first], ranks[second]) >= least))
+            component = _joined(component, ours[down], theirs[across])
+    row_of = dict(zip(numeric.tolist(), ranks, strict=True))
+    for position, labels in codes.items():
+        linked = {component[position]}
+        for other in np.flatnonzero(component != component[position]).tolist():
+            if component[other] in linked or (other in codes and other < position):
+                continue
+            measure, cells = (_cramer, codes) if other in codes else (_correlation_ratio, row_of)
+            if measure(labels, cells[other]) >= least:
+                linked.add(component[other])
+        component[np.isin(component, list(linked))] = component[position]
+    return component
+
+
+def _joined(component: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    links = csr_array((np.ones(len(first), bool), (first, second)), shape=(len(component),) * 2)
+    return connected_components(links, directed=False)[1][component]
+
+
+def _spearman(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Absolute correlations between two (columns, rows) of centred ranks, which may have gaps."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        norms = [np.sqrt(np.einsum("ij,ij->i", ranks, ranks)) for ranks in (first, second)]
+        if not any(np.isnan(norm).any() for norm in norms):
+            return abs(first @ second.T) / np.outer(*norms)
+        sums = np.zeros((6, len(first), len(second)))
+        for rows in batches(first.shape[1], _COLUMNS_AT_ONCE**2 // max(sums.shape[1:])):
+            x, y = first[:, rows], second[:, rows].T
+            has_x, has_y = (x == x).astype(np.float64), (y == y).astype(np.float64)
+            x, y = np.nan_to_num(x), np.nan_to_num(y)
+            factors = (has_x, has_y), (x, has_y), (has_x, y), (x**2, has_y), (has_x, y**2), (x, y)
+            for total, (left, right) in zip(sums, factors, strict=True):
+                total += left @ right
+        count, x, y, xx, yy, xy = sums
+        size = abs(xy - x * y / count) / np.sqrt(_spread(xx, x, count) * _spread(yy, y, count))
+    return np.where(count < min(_LEAST_SHARED_ROWS, first.shape[1]), 0, size)
 
 
 def _spread(squares: np.ndarray, sums: np.ndarray, count: np.ndarray) -> np.ndarray:
