@@ -10,6 +10,7 @@ from cuexplain.production.drift import _fisher_tail
 DRAWS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
     "heavy": lambda rng, shape: rng.lognormal(0, 2, shape),
+    "stuck": lambda rng, shape: np.where(rng.random(shape) < 0.03, 1e3, rng.normal(size=shape)),
     "tied": lambda rng, shape: rng.choice([-0.1, 0.3, 2.0], shape, p=[0.8, 0.18, 0.02]),
 }
 
@@ -24,15 +25,15 @@ def normal(seed, *shape):
 
 @pytest.mark.parametrize("draw", DRAWS)
 @pytest.mark.parametrize(
-    ("features", "rows", "checks"), [(1, 300, 400), (10, 30, 150), (100, 200, 60)]
+    ("features", "rows", "checks"), [(1, 300, 400), (10, 30, 100), (40, 200, 50)]
 )
-def test_false_alarms_are_under_five_percent(draw, features, rows, checks):
+def test_false_alarms_stay_within_alpha(draw, features, rows, checks):
     rng = np.random.default_rng(0)
     reports = [
         check(*(DRAWS[draw](rng, (n, features)) for n in (300, rows)), min_effect=0)
         for _ in range(checks)
     ]
-    assert np.mean([bool(report.drifted) for report in reports]) < 0.05
+    assert np.mean([bool(report.drifted) for report in reports]) <= 0.02
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,68 @@ def test_a_planted_change_is_named_alone(change):
         after[:, 3] = change(after[:, 3])
         hits += check(before, after).drifted == ["Feature 3"]
     assert hits >= 36
+
+
+def _outlier_in_the_batch(before, after):
+    after[:, 0] += 2
+    after[0, 0] = 1e9
+
+
+def _outlier_in_the_reference(before, after):
+    after[:, 0] += 2
+    before[0, 0] = -1e9
+
+
+def _outlier_in_another_feature(before, after):
+    after[:, 0] += 2
+    after[0, 1] = 1e12
+
+
+def _wild_rows_on_both_sides(before, after):
+    after[:, 0] += 2
+    before[::30, 0] = after[::30, 0] = 1000
+
+
+def _much_larger_feature(before, after):
+    after[:, 0] += 2
+    before[:, 1] *= 1e9
+    after[:, 1] *= 1e9
+
+
+@pytest.mark.parametrize("rows", [50, 2000])
+@pytest.mark.parametrize(
+    "change",
+    [
+        _outlier_in_the_batch,
+        _outlier_in_the_reference,
+        _outlier_in_another_feature,
+        _wild_rows_on_both_sides,
+        _much_larger_feature,
+    ],
+)
+def test_nothing_hides_a_shift_of_every_row(change, rows):
+    before, after = normal(0, 2 * rows, 3), normal(1, rows, 3)
+    change(before, after)
+    report = check(before, after)
+    assert report.drifted == ["Feature 0"]
+    assert 0.5 < report.effect_size[0] < 10
+
+
+@pytest.mark.parametrize("value", [1000, -1000])
+@pytest.mark.parametrize(("stuck", "rounding"), [(9, 0), (20, 0), (20, 1e-7), (60, 0)])
+def test_a_few_rows_stuck_at_one_wild_value_are_named(value, stuck, rounding):
+    for seed in range(10):
+        before, after = np.split(normal(seed, 7000, 3), [5000])
+        after[:stuck, 0] = value * (1 + rounding * after[:stuck, 0])
+        assert "Feature 0" in check(before, after).drifted
+
+
+def test_outliers_and_rare_values_make_no_trifle_large():
+    before, after = normal(0, 100_000, 2), normal(1, 100_000, 2) + np.array([0.05, 0])
+    after[0, 0] = 1e9
+    before[:5000, 1] = after[:5600, 1] = 1e4
+    report = check(before, after)
+    assert (report.p_value < 0.02).all() and not report.drifted
 
 
 def test_effect_size_and_frame():

@@ -18,6 +18,8 @@ from cuexplain.explain.explanation import Explanation
 _TAIL = np.array([0.002, 0.01, 0.03, 0.08, 0.18, 0.33])
 _CUTS = np.concatenate([_TAIL, [0.5], 1 - _TAIL[::-1]])
 _ROUNDING = 1e-5  # of a large attribution: more than devices and precisions differ by
+_NIL = 1e-13  # of a large attribution: what double precision leaves on an unused feature
+_SMALL_PART = 1e-3  # of a feature's own range: too little to hide a move
 _UNSTATED_SCALE = "model output"
 _NUMBER = (int, float, np.number)
 
@@ -29,7 +31,8 @@ class DriftReport:
     Attributes
     ----------
     effect_size
-        How far the attributions moved (the Wasserstein distance), in standard deviations.
+        How far the attributions moved (the Wasserstein distance), in standard deviations. Wild
+        values are kept from swelling those.
     p_value
         Already corrected for the number of features and outputs.
     output
@@ -108,12 +111,12 @@ class DriftMonitor:
             )
         features = _matched(names, self.feature_names, "features")
         reference = self._reference[np.ix_(features, _matched(outputs, self._outputs, "outputs"))]
-        slack = _ROUNDING * _typical_size(reference, current)
+        slack = _slack(reference, current)
 
         shape = current.shape[:2]
         effect, p_value = np.empty(shape), np.empty(shape)
         for cell in np.ndindex(shape):
-            effect[cell], p_value[cell] = _compare(reference[cell], current[cell], slack[cell[1]])
+            effect[cell], p_value[cell] = _compare(reference[cell], current[cell], slack[cell])
         p_value = np.minimum(1, p_value * p_value.size)
         drifted = (p_value <= self.alpha) & (effect >= self.min_effect)
 
@@ -157,10 +160,24 @@ def _sorted_values(explanation: Explanation, what: str) -> np.ndarray:
     return values
 
 
-def _typical_size(*samples: np.ndarray) -> np.ndarray:
-    """For each output, the largest attribution outside the outer 1% of rows, which may be wild."""
-    inner = [s[..., [s.shape[-1] // 100, -1 - s.shape[-1] // 100]] for s in samples]
-    return abs(np.concatenate(inner, axis=-1)).max(axis=(0, 2))
+def _inner_ends(values: np.ndarray, share: float) -> np.ndarray:
+    """The ends of sorted values without the outer ``share``, and at least one row, on each side."""
+    count = values.shape[-1]
+    outer = min(max(1, int(share * count)), (count - 1) // 2)
+    return values[..., [outer, -1 - outer]]
+
+
+def _slack(reference: np.ndarray, current: np.ndarray) -> np.ndarray:
+    """For each feature and output, the difference that counts as rounding.
+
+    The largest feature sets how large rounding can be, but may not hide a small feature's values.
+    """
+    ends = np.stack([_inner_ends(sample, 0.01) for sample in (reference, current)])
+    sizes = abs(ends).max(axis=-1)
+    largest = sizes.max(axis=(0, 1))
+    own = _SMALL_PART * np.ptp(ends, axis=-1).max(axis=0) + _ROUNDING * sizes.max(axis=0)
+    is_unused = sizes.min(axis=0) <= _NIL * largest  # so the other side may be all rounding
+    return np.clip(np.where(is_unused, np.inf, own), _NIL * largest, _ROUNDING * largest)
 
 
 def _outputs(explanation: Explanation) -> list[Any]:
@@ -187,24 +204,52 @@ def _matched(names: list[Any], known: list[Any], what: str) -> list[int]:
 
 
 def _compare(before: np.ndarray, after: np.ndarray, slack: float) -> tuple[float, float]:
-    """The effect size and p-value for two sorted samples.
-
-    At each cut, Fisher's test asks whether one sample has too many rows below it. That holds for
-    any distribution, ties included. ``slack`` counts near ties against the alarm.
-    """
+    """The effect size and p-value for two sorted samples."""
     pooled = np.concatenate([before, after])
     order = pooled.argsort(kind="stable")
     pooled = pooled[order]
-    lead = np.cumsum(np.where(order < len(before), 1 / len(before), -1 / len(after)))
-    distance = abs(lead[:-1]) @ np.diff(pooled)
-    spread = max(np.sqrt((before.var() + after.var()) / 2), slack)
+    lead = abs(np.cumsum(np.where(order < len(before), 1 / len(before), -1 / len(after)))[:-1])
 
-    cuts = pooled[(_CUTS * len(pooled)).astype(np.intp)]
+    def effect(for_distance: np.ndarray, for_spread: np.ndarray) -> float:
+        distance = lead @ np.diff(pooled.clip(*for_distance))
+        variance = (before.clip(*for_spread).var() + after.clip(*for_spread).var()) / 2
+        return distance / max(np.sqrt(variance), slack) if distance else 0.0
+
+    # Values far outside the reference are a move, not a spread, unless there are only one or two.
+    usual = _fences(before[[0, -1]] if before[-1] - before[0] > slack else pooled[[0, -1]])
+    third = pooled[[2, -3]]
+    sizes = [effect(np.array([min(usual[0], third[0]), max(usual[1], third[1])]), usual)]
+    # Wild values on either side swell the spread, and would hide a move of all the other rows.
+    for share in (0.01, 0.1):
+        fences = _fences(np.concatenate([_inner_ends(side, share) for side in (before, after)]))
+        if np.ptp(fences) > 100 * slack and (pooled[0] < fences[0] or fences[1] < pooled[-1]):
+            sizes.append(effect(fences, fences))
+    return max(sizes), _p_value(before, after, pooled, slack)
+
+
+def _fences(ends: np.ndarray) -> np.ndarray:
+    """The bounds past which a value is wild, for values that usually lie within ``ends``."""
+    return np.array([ends.min(), ends.max()]) + 2 * np.ptp(ends) * np.array([-1, 1])
+
+
+def _p_value(before: np.ndarray, after: np.ndarray, pooled: np.ndarray, slack: float) -> float:
+    """At each cut, Fisher's test asks whether one sample has too many rows below it.
+
+    The cuts depend only on the pooled rows, so that holds for any distribution. ``slack`` counts
+    near ties against the alarm.
+    """
+    places = (_CUTS * len(pooled)).astype(np.intp)
+    cuts = pooled[places]
+    # A cut falls after all the rows that tie with it. If they are many, another goes before them.
+    firsts = pooled.searchsorted(cuts - slack - _ROUNDING * abs(cuts))
+    has_many = places - firsts > np.minimum(places, len(pooled) - places) / 10
+    widest_gap = np.diff(pooled).argmax()  # sets wild values apart, however few they are
+    cuts = np.unique(pooled[[*places, *(firsts[has_many & (firsts > 0)] - 1), widest_gap]])
     near_cuts, least = cuts + slack + _ROUNDING * abs(cuts), 1.0
     for own, other in ((before, after), (after, before)):
         below = own.searchsorted(cuts, "right"), other.searchsorted(near_cuts, "right")
         least = min(least, _fisher_tail(*below, len(own), len(other)).min())
-    return (distance / spread if distance else 0.0), least * 2 * len(cuts)
+    return least * 2 * len(cuts)
 
 
 def _fisher_tail(own: np.ndarray, other: np.ndarray, n_own: int, n_other: int) -> np.ndarray:
