@@ -4,6 +4,7 @@
 """
 
 import functools
+import inspect
 
 import numpy as np
 import pandas as pd
@@ -140,9 +141,11 @@ def sparse(make):
 
 def categorical(make, levels=tuple("uvwxyz"), unseen=None, missing=True, **options):
     """The rows list their categories in another order than training did."""
-    table, y = frame(list(levels))
+    table, y = frame(levels if isinstance(levels, pd.Index) else list(levels))
     model, rows = make(**options).fit(table, y), table.iloc[:24].copy()
-    rows["c"] = rows["c"].cat.set_categories([*levels[::-1], *([unseen] if unseen else [])])
+    rows["c"] = rows["c"].cat.set_categories(
+        [*levels[::-1], unseen] if unseen else table["c"].cat.categories[::-1]
+    )
     rows.iloc[:2, 2] = unseen or levels[0]
     if missing:
         rows.iloc[2:4, 2] = np.nan
@@ -190,6 +193,43 @@ def ordered_categories():
     table["c"] = table["c"].cat.as_ordered()
     table["a"] = pd.Categorical(np.where(table["a"] > 0, "high", "low"))
     return lgb().fit(table, y), table.iloc[:16]
+
+
+def categories_beside_codes():
+    """Only the integer column is split as categories; the category column is split as numbers."""
+    table, y = frame([1, 2, 3, 4, 5])
+    table["a"] = np.digitize(table["a"], [-1, 1]) + 1
+    return lgb().fit(table, y + 5 * (table["a"] == 2), categorical_feature=["a"]), table.iloc[:16]
+
+
+def set_splits(build, make, *arguments, **options):
+    if "categorical_features" not in inspect.signature(tree.DecisionTreeRegressor).parameters:
+        pytest.skip("scikit-learn's trees take categories from 1.10")
+    return build(make, *arguments, **options)
+
+
+def members_with_categories(make, target="real", member=tree.DecisionTreeRegressor, **options):
+    """Each member encodes for itself. The rows hold categories that training did not see."""
+    X, y = data(target)
+    X = np.round(X * 2) * 0.3
+    member = member(max_depth=4, categorical_features=[1], random_state=0)
+    kind = "Regressor" if target == "real" else "Classifier"
+    model = make(kind, **{"init" if make is gb else "estimator": member}, **options).fit(X, y)
+    return model, poked(X, [(j, v) for j in range(4) for v in (0.3, -0.6, 0.31, 40.0)])
+
+
+def none_as_a_category(make):
+    table, y = frame()
+    cells = table["c"].astype(object)
+    table["c"] = cells.where(cells != "u", None).where(cells != "v", np.nan)
+    return make(categorical_features=["c"]).fit(table, y), table.iloc[:40]
+
+
+def infinite_borders(**options):
+    X, y = data()
+    cells = np.arange(len(X)) % 4
+    X[:, 0] = np.array([-np.inf, np.nan, 1, np.inf])[cells]
+    return cat(iterations=9, **options).fit(X, y + 4 * cells**2), X[:16]
 
 
 def scaled_and_shifted():
@@ -272,6 +312,8 @@ add("xgb_targets", plain, xgb, "several")
 add("xgb_vector_leaves", plain, xgb, "classes", multi_strategy="multi_output_tree")
 add("xgb_pruned", plain, xgb, tree_method="exact", gamma=15, max_depth=5, enable_categorical=False)
 add("xgb_quantiles", plain, xgb, objective="reg:quantileerror", quantile_alpha=[0.2, 0.8])
+add("xgb_unsigned_categories", categorical, xgb, pd.Index([7, 50667, 60311], dtype="uint16"))
+add("xgb_extreme_base_score", plain, xgb, "binary", base_score=1 - 1e-7)
 add("xgb_poisson", plain, xgb, "positive", objective="count:poisson")
 add("xgb_cox", plain, xgb, "positive", objective="survival:cox")
 add("xgb_logitraw", plain, xgb, "binary", objective="binary:logitraw")
@@ -279,6 +321,7 @@ add("xgb_unreached_branches", unreached_branches)
 
 add("lgb_codes", coded, lgb, {"categorical_feature": [2]})
 add("lgb_ordered_categories", ordered_categories)
+add("lgb_categories_beside_codes", categories_beside_codes)
 add("lgb_zero_as_missing", special, lgb, [0.0, np.nan, 1e-36], fill=0.0, zero_as_missing=True)
 add("lgb_nan_is_zero", special, lgb, [np.nan], fill=np.nan, use_missing=False)
 add("lgb_tiny", special, lgb, [-float(np.float32(1e-35)), -1e-36, 1e-36, 2e-35], fill=0.0)
@@ -302,6 +345,8 @@ add("cat_lone_leaves", plain, cat, depth=0)
 add("cat_empty_leaves", plain, cat, depth=7)
 add("cat_targets", plain, cat, "several", loss_function="MultiRMSE")
 add("cat_poisson", plain, cat, "positive", loss_function="Poisson")
+add("cat_infinite_borders", infinite_borders)
+add("cat_infinite_borders_nan_is_largest", infinite_borders, nan_mode="Max")
 add("cat_scaled", scaled_and_shifted)
 
 _STUMP = tree.DecisionTreeRegressor(max_depth=3, random_state=0)
@@ -319,3 +364,25 @@ add("ada_binary", plain, ada, "binary")
 add("ada_classes", plain, ada, "classes")
 add("bag_some_columns", plain, bag, estimator=_STUMP, max_features=0.75)
 add("bag_repeated_columns", plain, bag, "classes", bootstrap_features=True, max_samples=6)
+
+add("hgb_none_as_a_category", none_as_a_category, hgb)
+add("rf_none_as_a_category", set_splits, none_as_a_category, rf)
+for _name, _make in {
+    "tree": sklearn("DecisionTree", max_depth=6),
+    "extra_tree": sklearn("ExtraTree", max_depth=6),
+    "rf": rf,
+    "extra_trees": sklearn("ExtraTrees", n_estimators=3, max_depth=8),
+}.items():
+    _options = {"categorical_features": "from_dtype", "unseen": "new"}
+    add(f"{_name}_set_splits", set_splits, categorical, _make, MANY[:40], **_options)
+add("rf_codes_set_splits", set_splits, coded, rf, categorical_features=[2])
+add("gb_init_set_splits", set_splits, members_with_categories, gb)
+add("bag_set_splits", set_splits, members_with_categories, bag, max_features=3)
+add(
+    "ada_set_splits",
+    set_splits,
+    members_with_categories,
+    ada,
+    "classes",
+    tree.ExtraTreeClassifier,
+)

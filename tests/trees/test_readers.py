@@ -100,6 +100,16 @@ def test_log_loss_adds_up_to_the_models_own(name):
     assert_close(result.values.sum(axis=1) + result.base_values, want, tolerance(name))
 
 
+def test_a_one_against_all_loss_says_what_it_sums():
+    model, X = CASES["lgb_one_against_all"]()
+    y = model.predict(X[::-1])
+    result = TreeExplainer(model, X[-6:], "log_loss")(X, y)
+    chances = model.predict_proba(X)
+    want = -np.log(np.where(np.eye(3)[y], chances, 1 - chances)).sum(axis=1)
+    assert_close(result.values.sum(axis=1) + result.base_values, want, 1e-10)
+    assert result.scale == "log loss, summed over classes, each against the rest"
+
+
 def test_binary_probabilities_equal_shaps():
     model, X = CASES["lgb_binary"]()
     theirs = pytest.importorskip("shap").TreeExplainer(model, X[8:], model_output="probability")
@@ -151,13 +161,68 @@ def test_a_dmatrix_is_recoded_by_name():
     assert_close(TreeExplainer(model).shap_values(rows), TreeExplainer(model).shap_values(X), 0)
 
 
-def test_catboosts_combined_columns_take_its_own_values():
+@functools.cache
+def combining_catboost(**options):
     table, y = catalog.frame()
     table["d"] = (np.arange(len(table)) % 4).astype(str)
     y = y + 8 * ((table["c"].cat.codes + table["d"].astype(int)) % 2)
-    model = catalog.cat(iterations=20, depth=4, cat_features=["c", "d"], max_ctr_complexity=4).fit(
-        table, y
-    )
+    options |= {"iterations": 20, "depth": 4, "cat_features": ["c", "d"], "max_ctr_complexity": 4}
+    return catalog.cat(**options).fit(table, y), table
+
+
+def test_combined_columns_with_uncertainty_are_refused():
+    model, _ = combining_catboost(loss_function="RMSEWithUncertainty")
+    with pytest.raises(TypeError, match="only the first of its two outputs"):
+        TreeExplainer(model)
+
+
+@pytest.mark.parametrize("name", ["cat_one_hot", "cat_statistics", "cat_depthwise_statistics"])
+def test_a_pool_with_categories_explains_as_its_frame_does(name):
+    model, X = CASES[name]()
+    X = X.assign(a=X["a"].where(np.arange(len(X)) % 5 > 0)).iloc[:, ::-1]
+    pool = pytest.importorskip("catboost").Pool(X, cat_features=["c"])
+    result = TreeExplainer(model)(pool)
+    assert_close(result.values, TreeExplainer(model).shap_values(X), 0)
+    assert list(result.feature_names) == list(X)
+    want = TreeExplainer(model, X).shap_values(X)
+    assert_close(TreeExplainer(model, pool).shap_values(pool), want, 1e-12)
+
+
+def test_a_pool_with_groups_infinities_or_combined_columns():
+    catboost, (table, y) = pytest.importorskip("catboost"), catalog.frame()
+    table.loc[y < 0, "a"] = -np.inf
+    table.loc[y >= 0, "a"] = 1.0
+    pool = catboost.Pool(table, y > 0, cat_features=["c"], group_id=np.arange(300) // 30)
+    model = catalog.cat("Ranker", loss_function="QueryRMSE").fit(pool)
+    assert model.get_borders()[0] == [-np.inf]
+    assert_close(TreeExplainer(model).shap_values(pool), TreeExplainer(model).shap_values(table), 0)
+    model, table = combining_catboost()
+    got = TreeExplainer(model).shap_values(catboost.Pool(table[:9], cat_features=["c", "d"]))
+    assert_close(got, own_values("cat", model, table[:9])[:, 0, :-1], 1e-12)
+    with pytest.raises(ValueError, match="whether 'd' holds categories"):
+        TreeExplainer(model)(catboost.Pool(table.assign(d=1.0), cat_features=["c"]))
+
+
+def test_classes_that_catboost_never_saw_are_left_out():
+    X, y = catalog.data("classes")
+    options = {"loss_function": "MultiClass", "class_names": list("dbca")}
+    model = catalog.cat("Classifier", **options).fit(X, np.array(list("acd"))[y])
+    result = TreeExplainer(model, X[:6], "probability")(X[:9])
+    assert list(result.output_names) == list("dca")
+    want = model.predict_proba(X[:9])[:, [0, 2, 3]]
+    assert_close(result.values.sum(axis=1) + result.base_values, want, 1e-7)
+
+
+def test_lightgbm_keeps_other_whitespace_in_names():
+    table, y = catalog.frame()
+    table.columns = ["net price\xa0EUR", "a\tb c", "\u3000wide", "x=1"]
+    model = catalog.lgb().fit(table, y)
+    result = TreeExplainer(model)(table.iloc[:9, ::-1])
+    assert_close(result.values[:, ::-1], own_values("lgb", model, table[:9])[:, 0, :-1], 1e-10)
+
+
+def test_catboosts_combined_columns_take_its_own_values():
+    model, table = combining_catboost()
     result = TreeExplainer(model)(table.iloc[:9, ::-1])
     want = own_values("cat", model, table[:9])[:, 0]
     assert_close(result.values[:, ::-1], want[:, :-1], 1e-12)

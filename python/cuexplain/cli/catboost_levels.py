@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import require
+from cuexplain.models.readers.catboost_json import from_document, to_document
 
 _KEY_FACTOR = 0x4906BA494954CB65  # CatBoost's tables are keyed by a hash times its square
 _EMPTY_KEY = str(2**64 - 1)
@@ -46,21 +46,16 @@ def hashed_levels(model: Any) -> Iterator[tuple[int, HashedLevels]]:
     """For each categorical column, its position and its record."""
     if not model.get_cat_feature_indices():
         return
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.json")
-        model.save_model(str(path), format="json")
-        document = json.loads(path.read_bytes())
-        tables = {}
-        for identifier, table in (document.get("ctr_data") or {}).items():
-            first, *others = json.loads(identifier)["identifier"]
-            if not others:
-                tables[first["cat_feature_index"]] = table["hash_map"][:: table["hash_stride"]]
-        for column in document["features_info"]["categorical_features"]:
-            keys = {str(value * _KEY_FACTOR**2 % 2**64) for value in column.get("values") or ()}
-            keys.update(tables.get(column["feature_index"], ()))
-            path.write_text(json.dumps(_probe(keys - {_EMPTY_KEY})))
-            record = HashedLevels(load_model(path), column["feature_index"] in tables)
-            yield column["flat_feature_index"], record
+    document, tables = to_document(model), {}
+    for identifier, table in (document.get("ctr_data") or {}).items():
+        first, *others = json.loads(identifier)["identifier"]
+        if not others:
+            tables[first["cat_feature_index"]] = table["hash_map"][:: table["hash_stride"]]
+    for column in document["features_info"]["categorical_features"]:
+        keys = {str(value * _KEY_FACTOR**2 % 2**64) for value in column.get("values") or ()}
+        keys.update(tables.get(column["feature_index"], ()))
+        probe = from_document(_probe(keys - {_EMPTY_KEY}))
+        yield column["flat_feature_index"], HashedLevels(probe, column["feature_index"] in tables)
 
 
 def _probe(keys: set[str]) -> dict[str, Any]:
@@ -78,5 +73,4 @@ def _probe(keys: set[str]) -> dict[str, Any]:
         },
         "ctr_data": {identifier: {"counter_denominator": 0, "hash_map": table, "hash_stride": 2}},
         "oblivious_trees": [{"leaf_values": [0, 1], "leaf_weights": [1, 1], "splits": [split]}],
-        "model_info": {},
     }

@@ -63,7 +63,8 @@ def naming_row(
         own = _refusal(call, rows[start:stop])
         if own is None or (not start and all(_refusal(call, r) for r in (rows[-1:], rows[:0]))):
             raise
-        raise InputError(f"{where(first_row + start)}: {own}") from error
+        fault = getattr(own, "fault", own)  # without a CellError's place in the batch
+        raise InputError(f"{where(first_row + start)}: {fault}") from error
 
 
 def _refusal(call: Callable[[pa.Table], Any], rows: pa.Table) -> Exception | None:

@@ -16,6 +16,7 @@ from cuexplain.data.table import Table
 from cuexplain.kernels.thresholds import TILE, rank_tests
 from cuexplain.kernels.trees import Trees, compile_trees
 from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.inputs import rows_from
 
 # For one step, which is one split for one row.
 _CPU_SECONDS = 1e-9  # on one core
@@ -92,7 +93,7 @@ class CompiledModel:
 
         def load(rows: slice) -> tuple[Array, np.ndarray]:
             is_whole = rows.stop - rows.start == table.n_rows
-            with table.device.active():
+            with table.device.active(), rows_from(rows.start):
                 return inputs.matrix(table if is_whole else table.rows(rows), features)
 
         def rank_and_work(rows: slice, matrix: Array, columns: np.ndarray, *rest: Any) -> None:

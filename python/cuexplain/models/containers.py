@@ -2,14 +2,50 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.errors import InputTypeError, require
+from cuexplain.core.errors import InputError, InputTypeError, listing, require
+from cuexplain.core.memo import Memo
 from cuexplain.data.table import ArrayTable, SparseTable, Table, as_table
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import is_a
+
+
+class PoolTable(ArrayTable):
+    """Rows of a ``Pool`` with categories, which does not give its values back.
+
+    Every cell reads as NaN. Only CatBoost can read ``pool``, and it matches columns by name.
+    """
+
+    def __init__(self, pool: Any, names: tuple[str, ...] | None) -> None:
+        super().__init__(np.broadcast_to(np.nan, pool.shape), names)
+        self.pool, self.positions, self._memo = pool, np.arange(pool.num_row()), Memo(1)
+
+    def derived(self, function: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """These rows of ``function(pool)``, which is computed once for all parts of the table."""
+        return self._memo.get(None, lambda: function(self.pool))[self.positions]
+
+    def rows(self, which: slice | np.ndarray) -> Table:
+        table = copy.copy(self)
+        table.positions = self.positions[which]
+        table.native = np.broadcast_to(np.nan, (len(table.positions), self.n_columns))
+        return table
+
+    def select(self, positions: Sequence[int] | np.ndarray) -> Table:
+        table = copy.copy(self)
+        table.names = self.names and tuple(self.names[p] for p in positions)
+        table.native = np.broadcast_to(np.nan, (self.n_rows, len(positions)))
+        return table
+
+    def copy(self) -> Table:
+        return self
+
+    def on_host(self) -> Table:
+        return self
 
 
 def is_container(data: Any) -> bool:
@@ -21,7 +57,7 @@ def open_rows(data: Any, ensemble: Ensemble, what: str = "X") -> tuple[Table, np
     if not is_container(data):
         return as_table(data, what), None
     if is_a(data, "Pool"):
-        table, offset = _open_pool(data), data.get_baseline()
+        table, offset = _open_pool(data, ensemble), data.get_baseline()
     else:
         if not np.isnan(ensemble.inputs.absent):
             raise InputTypeError(
@@ -36,14 +72,26 @@ def open_rows(data: Any, ensemble: Ensemble, what: str = "X") -> tuple[Table, np
     ) else offset - ensemble.intercept  # XGBoost's replaces it
 
 
-def _open_pool(pool: Any) -> Table:
-    if len(pool.get_cat_feature_indices()) or pool.is_quantized():
+def _open_pool(pool: Any, ensemble: Ensemble) -> Table:
+    categorical = list(pool.get_cat_feature_indices())
+    wanted = getattr(ensemble.inputs, "categorical", None)
+    if pool.is_quantized() or (categorical and wanted is None):
         raise InputTypeError(
             "A Pool that has categories or is quantized does not give its values back. "
             "Pass the table that it was made from."
         )
-    names = pool.get_feature_names()
-    return ArrayTable(pool.get_features(), tuple(names) if all(names) else None)
+    names = tuple(pool.get_feature_names()) if all(pool.get_feature_names()) else None
+    if not categorical:
+        return ArrayTable(pool.get_features(), names)
+    table = PoolTable(pool, names)
+    order = ensemble.inputs.match(table)
+    wanted = wanted if order is None else order[wanted].tolist()
+    if differing := sorted(set(categorical).symmetric_difference(wanted or ())):
+        raise InputError(
+            f"The Pool and the model disagree on whether {listing(map(table.label, differing))} "
+            "holds categories. Give the Pool the cat_features of training."
+        )
+    return table
 
 
 def _open_dmatrix(matrix: Any) -> Table:

@@ -2,16 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from cuexplain.core.device import Array, array_module
+from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import InputError, listing
-from cuexplain.data.columns import Column, positions_in
+from cuexplain.data.columns import EXACT_INTEGERS, Column, positions_in
 from cuexplain.data.table import ArrayTable, FrameTable, SparseTable, Table
 from cuexplain.models.libraries import match_model_columns
+
+Rejected = Literal["NaN", "infinity", "text", "categories", "dates", "durations"]
+_FLOAT32_OVERFLOW = np.float64(2.0**128 - 2.0**103)  # the least that rounds to infinity
+
+
+class CellError(InputError):
+    """A cell that the model rejects. ``row`` is the position of its row in the table."""
+
+    def __init__(self, fault: str, row: int) -> None:
+        super().__init__(fault, row)
+        self.fault, self.row = fault, row
+
+    def __str__(self) -> str:
+        return f"{self.fault} See row {self.row}, counting from 0."
+
+
+@contextlib.contextmanager
+def rows_from(first_row: int) -> Iterator[None]:
+    """Make a ``CellError`` from a slice of a table name its row in the whole table."""
+    try:
+        yield
+    except CellError as error:
+        error.row += first_row
+        error.args = (error.fault, error.row)
+        raise
 
 
 @dataclass
@@ -34,6 +61,14 @@ class Inputs:
         Whether a categorical column of a bare array holds codes, and not names.
     categories_are_codes
         Whether a category column that has no ``levels`` is read as its own codes, or its values.
+    numeric_columns
+        The columns that are known to have held numbers in training, where that matters.
+    rejects
+        What the model's ``predict`` rejects in a column that has no ``levels``. ``"text"`` is
+        numbers written as text, and ``"infinity"`` includes what overflows a float32.
+    rounds_integers
+        Whether the library casts integers straight to float32. Past 2**53 that can give another
+        number than a cast by way of float64.
     """
 
     n_columns: int
@@ -45,7 +80,9 @@ class Inputs:
     unseen: Literal["missing", "an error"] = "missing"
     arrays_hold_codes: bool = True
     categories_are_codes: bool = False
-    rejects: tuple[Literal["NaN", "infinity"], ...] = ()
+    numeric_columns: frozenset[int] = frozenset()
+    rejects: tuple[Rejected, ...] = ("text", "dates", "durations")
+    rounds_integers: bool = False
     extra_columns: int = 0  # the width of what ``matrix`` makes on the way, to size chunks by
 
     @classmethod
@@ -60,35 +97,50 @@ class Inputs:
         return match_model_columns(table, self.names, self.n_columns, what)
 
     def matrix(self, table: Table, features: np.ndarray) -> tuple[Array, np.ndarray]:
-        """A float matrix, and its column for each of ``features``. ``table`` is in model order."""
+        """A float matrix, and its column for each of ``features``. ``table`` is in model order.
+
+        Raises ``InputError`` for what the model rejects, also in columns that no feature reads.
+        """
         columns = self.feature_column[features]
+        is_float = isinstance(table, ArrayTable) and table.native.dtype.kind == "f"
         if isinstance(table, SparseTable) and (self.arrays_hold_codes or not self.levels):
-            matrix, places = table.numbers(columns, self.absent), np.arange(len(columns))
+            if self._holds_rejected(table.native.data):
+                self._check_stored(table)
+            held, places = columns, np.arange(len(columns))
+            matrix = table.numbers(columns, self.absent)
         elif self._is_ready(table):
             # Converting is a copy, which should then be of the columns in use only.
-            is_float = isinstance(table, ArrayTable) and table.native.dtype.kind == "f"
-            if is_float or 2 * len(columns) > table.n_columns:
-                matrix, places = table.numbers(), columns
+            if is_float or self._needs_finite or 2 * len(columns) > table.n_columns:
+                held, places, matrix = np.arange(table.n_columns), columns, table.numbers()
             else:
-                distinct, places = np.unique(columns, return_inverse=True)
-                matrix = table.numbers(distinct)
+                held, places = np.unique(columns, return_inverse=True)
+                matrix = table.numbers(held)
+            if self._holds_rejected(matrix):
+                for position in held.tolist():
+                    self._check_finite(matrix[:, position], table.label(position))
         else:
-            distinct, places = np.unique(columns, return_inverse=True)
-            levels = self.levels_for(table)
-            matrix = table.device.xp.empty((len(distinct), table.n_rows))
-            for row, position in zip(matrix, distinct.tolist(), strict=True):
-                row[:] = self._numbers(table, position, levels.get(position))
-            matrix = matrix.T
-        if self.rejects and not array_module(matrix).isfinite(matrix).all():
-            self._refuse(table, matrix, columns, places)
+            held, places = np.unique(columns, return_inverse=True)
+            matrix = self._by_column(table, held)
+        if not is_float and self._rounds_integers(table):
+            matrix = self._with_rounded_integers(table, matrix, held)
         return matrix, places
 
     def levels_for(self, table: Table) -> dict[int, np.ndarray]:
+        """The levels of each categorical column of ``table``, which is in model order."""
         return self.levels
 
     def _is_ready(self, table: Table) -> bool:
         as_codes = self.arrays_hold_codes and not isinstance(table, FrameTable)
         return (as_codes or not self.levels) and table.is_numeric
+
+    def _by_column(self, table: Table, wanted: np.ndarray) -> Array:
+        levels, place = self.levels_for(table), {p: i for i, p in enumerate(wanted.tolist())}
+        matrix = table.device.xp.empty((len(wanted), table.n_rows))
+        for position in range(table.n_columns):
+            numbers = self._numbers(table, position, levels.get(position))
+            if position in place:
+                matrix[place[position]] = numbers
+        return matrix.T
 
     def _numbers(self, table: Table, position: int, levels: np.ndarray | None) -> Array:
         column, name = table.column(position), table.label(position)
@@ -96,18 +148,50 @@ class Inputs:
         if levels is not None and not (
             is_array and self.arrays_hold_codes and column.levels is None
         ):
-            return self._recode(column, name, levels)
-        if column.kind == "category" and self.categories_are_codes:
-            assert column.levels is not None
-            if not table.has_own_codes(position):
-                raise InputError(
-                    f"The model does not record the categories of column {name!r}, and this kind "
-                    "of column has no fixed codes. Pass the codes that were used in training."
-                )
-            return column.look_up(np.arange(len(column.levels)))
-        return column.numbers(name)
+            return self._recode(table, position, column, levels)
+        if column.time_dtype is not None:
+            self._check_kind(table, name, "dates" if column.time_dtype.kind == "M" else "durations")
+        if column.kind == "category":
+            self._check_kind(table, name, "categories")
+            if self.categories_are_codes:
+                return self._own_codes(table, position, column)
+        numbers = self._as_numbers(column, name)
+        if self._holds_rejected(numbers):
+            self._check_finite(numbers, name)
+        return numbers
 
-    def _recode(self, column: Column, name: Any, levels: np.ndarray) -> Array:
+    def _check_kind(self, table: Table, name: Any, kind: Rejected) -> None:
+        if kind in self.rejects:
+            raise _not_numbers(name, kind)
+
+    def _own_codes(self, table: Table, position: int, column: Column) -> Array:
+        assert column.levels is not None
+        name, codes = table.label(position), np.arange(len(column.levels))
+        if not table.has_own_codes(position):
+            raise InputError(
+                f"The model does not record the categories of column {name!r}, and this kind "
+                "of column has no fixed codes. Pass the codes that were used in training."
+            )
+        # The library would take 0, 1, 2 for the categories 12, 36, 60.
+        has_text = any(isinstance(level, str) for level in column.levels)
+        if position in self.numeric_columns and not has_text and (column.levels != codes).any():
+            raise _not_numbers(name, "categories")
+        return column.look_up(codes)
+
+    def _as_numbers(self, column: Column, name: Any) -> Array:
+        if column.levels is None:
+            return column.values
+        numbers = [_as_number(level, "text" not in self.rejects) for level in column.levels]
+        is_other = np.array([number is None for number in numbers], bool) & column.present_levels()
+        if is_other.any():
+            raise CellError(
+                f"Column {name!r} must be numeric but holds {listing(column.levels[is_other], 3)}. "
+                "Convert it as you did for training.",
+                first_row(column.look_up(is_other) == 1),
+            )
+        return column.look_up(np.array(numbers, np.float64))
+
+    def _recode(self, table: Table, position: int, column: Column, levels: np.ndarray) -> Array:
         # Plain numbers in place of a library's category column may well be codes, not names.
         is_suspect = self.arrays_hold_codes and column.levels is None
         column = column.with_levels()
@@ -119,20 +203,80 @@ class Inputs:
             is_text = isinstance(unseen[0], str)
             is_suspect |= len(levels) > 0 and not any(isinstance(v, str) == is_text for v in levels)
             if self.unseen == "an error" or is_suspect:
-                raise InputError(
-                    f"Column {name!r} holds {listing(unseen, 3)}, which the model rejects: it was "
-                    f"trained on the categories {listing(levels, 5)}. Pass a category column of "
-                    "those, with others set to missing."
+                raise CellError(
+                    f"Column {table.label(position)!r} holds {listing(unseen, 3)}, which the model "
+                    f"rejects: it was trained on the categories {listing(levels, 5)}. Pass a "
+                    "category column of those, with others set to missing.",
+                    first_row(column.look_up(codes < 0) == 1),
                 )
         return column.look_up(np.where(codes < 0, np.nan, codes))
 
-    def _refuse(self, table: Table, matrix: Array, columns: np.ndarray, places: np.ndarray) -> None:
-        xp = array_module(matrix)
-        for what in self.rejects:
-            found = (xp.isnan if what == "NaN" else xp.isinf)(matrix).any(axis=0)[places]
-            if found.any():
-                name = table.label(columns[int(found.argmax())])
-                raise InputError(
-                    f"Column {name!r} holds {what}, which this model rejects. "
-                    "Fill it in as you did for training."
+    @property
+    def _needs_finite(self) -> bool:
+        return "NaN" in self.rejects or "infinity" in self.rejects
+
+    def _holds_rejected(self, numbers: Array) -> bool:
+        """A quick look, which may raise a false alarm."""
+        if not self._needs_finite or not numbers.size or numbers.dtype.kind != "f":
+            return False
+        return not (numbers.min() > -_FLOAT32_OVERFLOW and numbers.max() < _FLOAT32_OVERFLOW) and (
+            "NaN" in self.rejects or bool((abs(numbers) >= _FLOAT32_OVERFLOW).any())
+        )
+
+    def _check_finite(self, numbers: Array, name: Any) -> None:
+        for what, found in (
+            ("NaN", numbers != numbers),
+            ("infinity", abs(numbers) >= _FLOAT32_OVERFLOW),
+        ):
+            if what in self.rejects and found.any():
+                row = first_row(found)
+                shown = what if not np.isfinite(value := float(numbers[row])) else value
+                raise CellError(
+                    f"Column {name!r} holds {shown}, which this model rejects. "
+                    "Fill it in as you did for training.",
+                    row,
                 )
+
+    def _check_stored(self, table: SparseTable) -> None:
+        suspects = table.native.indices[~(abs(table.native.data) < _FLOAT32_OVERFLOW)]
+        for position in np.unique(suspects).tolist():
+            self._check_finite(table.column(position).values, table.label(position))
+
+    def _rounds_integers(self, table: Table) -> bool:
+        return self.rounds_integers
+
+    def _with_rounded_integers(self, table: Table, matrix: Array, held: np.ndarray) -> Array:
+        """``held`` is the table's column behind each column of ``matrix``."""
+        if matrix.dtype != np.float64 or not (is_long := abs(matrix) > EXACT_INTEGERS).any():
+            return matrix
+        matrix = matrix.copy()
+        for place in np.flatnonzero(to_host(is_long.any(axis=0))).tolist():
+            column = table.column(int(held[place]))
+            if column.kind == "integer" and column.levels is not None:
+                whole = np.array(column.levels.tolist(), np.uint64 if column.levels[0] > 0 else int)
+                matrix[:, place] = column.look_up(whole.astype(np.float32))
+            elif column.levels is None and column.values.dtype.kind in "iu":
+                rows = is_long[:, place]  # the others may be absent from a sparse matrix
+                matrix[rows, place] = column.values[rows].astype(np.float32)
+        return matrix
+
+
+def first_row(is_faulty: Array) -> int:
+    """The position of the first true value."""
+    return int(is_faulty.argmax())
+
+
+def _as_number(level: Any, reads_text: bool) -> float | None:
+    if isinstance(level, (str, bytes)) and not reads_text:
+        return None
+    try:
+        return float(level)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _not_numbers(name: Any, kind: Rejected) -> InputError:
+    return InputError(
+        f"Column {name!r} holds {kind}, but the model was trained on numbers there. "
+        "Convert it as you did for training."
+    )

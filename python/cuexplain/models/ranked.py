@@ -16,6 +16,7 @@ from cuexplain.kernels.cpu.variants import Walker
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.models.compiled import CompiledModel
 from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.inputs import rows_from
 from cuexplain.models.libraries import fitted_model, is_a
 from cuexplain.models.readers import read_ensemble
 from cuexplain.models.trust import LiveCheck
@@ -78,7 +79,8 @@ class RankedRows:
         def fill(tiles: slice) -> None:
             rows = slice(tiles.start * TILE, tiles.stop * TILE)
             part = table if len(ranks[tiles]) == len(ranks) else table.rows(rows)
-            found = rank_rows(edges, *inputs.matrix(part, edges.features))
+            with rows_from(rows.start):
+                found = rank_rows(edges, *inputs.matrix(part, edges.features))
             ranks[tiles, :, : found.shape[2]] = found
 
         width = TILE * (len(edges.features) + inputs.extra_columns)

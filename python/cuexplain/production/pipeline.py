@@ -26,6 +26,7 @@ from cuexplain.core.errors import (
 from cuexplain.core.memo import Memo
 from cuexplain.data.background import as_background, sample
 from cuexplain.data.table import Table, as_table
+from cuexplain.models.inputs import rows_from
 from cuexplain.production import overview
 from cuexplain.production.cache import Cache, MemoryCache, SQLiteCache
 from cuexplain.production.deadline import Workers
@@ -236,7 +237,8 @@ class ExplanationPipeline:
             stop = n_rows if deadline is None else min(n_rows, 2 * start + served.first_rows)
             rows = table if stop - start == n_rows else table.rows(slice(start, stop))
             own = None if predictions is None else predictions[start:stop]
-            answers = served.answer(rows, own)
+            with rows_from(start):
+                answers = served.answer(rows, own)
             if not math.isfinite(np.add.reduce(answers, None)):
                 raise ModelError("The explainer returned NaN or infinity.")
             stored = [answer.tobytes() for answer in answers]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,9 @@ from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import class_labels
 from cuexplain.models.links import Link, LinkKind
 from cuexplain.models.readers import rounding, unsupported
-from cuexplain.models.readers.catboost_inputs import CatBoostInputs, to_pool
+from cuexplain.models.readers.catboost_inputs import CatBoostInputs, on_pool
+from cuexplain.models.readers.catboost_json import to_document
+from cuexplain.models.readers.known import check_known
 
 _LINKS: dict[str, LinkKind] = {
     **dict.fromkeys(("Logloss", "CrossEntropy", "MultiClassOneVsAll", "Focal"), "logistic"),
@@ -36,13 +36,13 @@ _LINKS: dict[str, LinkKind] = {
 def read(model: Any) -> Ensemble:
     if len(model.get_text_feature_indices()) or len(model.get_embedding_feature_indices()):
         raise unsupported(model, "it has text or embedding features")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.json")
-        model.save_model(str(path), format="json")
-        document = json.loads(path.read_bytes())
+    document = to_document(model)
     scale, bias = model.get_scale_and_bias()
     is_oblivious = "oblivious_trees" in document
     trees = document["oblivious_trees" if is_oblivious else "trees"]
+    if is_oblivious:
+        fields = ("splits", "leaf_values", "leaf_weights")
+        check_known(model, "tree field", set().union(*trees), fields)
     tests, (starts, left, right, test, cover, value) = (_oblivious if is_oblivious else _nested)(
         trees
     )
@@ -60,6 +60,12 @@ def read(model: Any) -> Ensemble:
     )
     parameters = document.get("model_info", {}).get("params", {})
     loss = parameters.get("loss_function", {}).get("type", "")
+    if combines and loss == "RMSEWithUncertainty":
+        raise unsupported(
+            model,
+            "some of its splits combine several columns, and CatBoost's own values cover only the "
+            "first of its two outputs (max_ctr_complexity=1 turns such splits off)",
+        )
     is_classifier = loss in ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll")
     classes = class_labels(model) if is_classifier or loss == "Focal" else None
     if classes and loss.startswith("MultiClass"):
@@ -90,14 +96,17 @@ def seen_classes(model: Any) -> list[int]:
 
 def _predict(model: Any, inputs: CatBoostInputs, table: Table) -> Any:
     predict = require("catboost").CatBoost.predict  # a ranker's own takes no prediction_type
-    return predict(model, to_pool(table, inputs), prediction_type="RawFormulaVal", thread_count=1)
+    options = {"prediction_type": "RawFormulaVal", "thread_count": 1}
+    margins = on_pool(functools.partial(predict, model, **options), table, inputs)
+    return margins[:, np.isfinite(margins[0])] if margins.ndim > 1 else margins
 
 
 def _own_values(model: Any, inputs: CatBoostInputs, table: Table, threads: int | None) -> Any:
     """As (rows, columns, outputs)."""
-    values = model.get_feature_importance(
-        to_pool(table, inputs), type="ShapValues", thread_count=threads
+    explain = functools.partial(
+        model.get_feature_importance, type="ShapValues", thread_count=threads
     )
+    values = on_pool(explain, table, inputs)
     return values.reshape(table.n_rows, -1, inputs.n_columns + 1)[..., :-1].transpose(0, 2, 1)
 
 
@@ -141,6 +150,9 @@ def _nested(trees: list[dict[str, Any]]) -> tuple[list[Any], tuple[np.ndarray, .
                 node["weight"] = queue[child].get("weight", 0) + queue[child + 1].get("weight", 0)
         flat += queue
         sizes.append(len(queue))
+    check_known(
+        None, "tree field", set().union(*flat), ("split", "left", "right", "value", "weight")
+    )
     children = np.array(left)
     is_leaf, tests = children < 0, [node["split"] for node in flat if "split" in node]
     leaves = np.array([node["value"] for node in flat if "split" not in node]).reshape(

@@ -11,10 +11,11 @@ from cuexplain.data.columns import as_levels
 from cuexplain.data.table import SparseTable, Table, as_table
 from cuexplain.kernels.nodes import Nodes, starts_of
 from cuexplain.models.ensemble import Ensemble
-from cuexplain.models.inputs import Inputs
 from cuexplain.models.libraries import class_labels, column_names
 from cuexplain.models.links import Link, LinkKind
+from cuexplain.models.readers.known import check_known
 from cuexplain.models.readers.live import for_sklearn
+from cuexplain.models.readers.sklearn_inputs import SklearnInputs
 
 _LINKS: dict[str, LinkKind] = {
     "IdentityLink": "identity",
@@ -22,11 +23,16 @@ _LINKS: dict[str, LinkKind] = {
     "LogitLink": "logistic",
     "MultinomialLogit": "softmax",
 }
+_NODE_FIELDS = {
+    *("value", "count", "gain", "depth", "is_leaf", "left", "right", "feature_idx"),
+    *("num_threshold", "bin_threshold", "missing_go_to_left", "is_categorical", "bitset_idx"),
+}
 
 
 def read(model: Any) -> Ensemble:
     trees = [tree for stage in model._predictors for tree in stage]
     records = np.concatenate([tree.nodes for tree in trees])
+    check_known(model, "tree field", records.dtype.names or (), _NODE_FIELDS)
     sizes = [len(tree.nodes) for tree in trees]
     is_leaf = records["is_leaf"] > 0
     listing = np.flatnonzero((records["is_categorical"] > 0) & ~is_leaf)
@@ -48,7 +54,12 @@ def read(model: Any) -> Ensemble:
         listed=np.stack([codes, codes], axis=1),
     )
 
-    inputs = Inputs.plain(model.n_features_in_, column_names(model), arrays_hold_codes=False)
+    inputs = SklearnInputs.plain(
+        model.n_features_in_,
+        column_names(model),
+        arrays_hold_codes=False,
+        rejects=("dates", "durations"),
+    )
     if model.is_categorical_ is not None:  # the trees see the categorical columns first
         inputs.feature_column = np.argsort(~model.is_categorical_, kind="stable")
         categories = model._preprocessor.named_transformers_["encoder"].categories_

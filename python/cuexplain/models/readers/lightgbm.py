@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import Array
-from cuexplain.core.errors import InputError
+from cuexplain.core.errors import InputError, listing
 from cuexplain.data.columns import as_levels
 from cuexplain.data.table import ArrayTable, FrameTable, Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
@@ -21,6 +21,7 @@ from cuexplain.models.inputs import Inputs
 from cuexplain.models.libraries import class_labels, lightgbm_names
 from cuexplain.models.links import Link, LinkKind
 from cuexplain.models.readers import rounding, unsupported
+from cuexplain.models.readers.known import check_known
 from cuexplain.models.readers.live import margins_of_native
 
 _TINY = float(np.float32(1e-35))
@@ -29,34 +30,73 @@ _NAN_IS_ZERO, _ZERO_IS_MISSING = 0, 1
 _LINKS: dict[str, LinkKind] = {
     **dict.fromkeys(("binary", "multiclassova", "cross_entropy"), "logistic"),
     **dict.fromkeys(("poisson", "gamma", "tweedie"), "exp"),
-    **dict.fromkeys(("lambdarank", "rank_xendcg", "custom"), "none"),
+    **dict.fromkeys(("regression", "regression_l1", "huber", "fair"), "identity"),
+    **dict.fromkeys(("quantile", "mape"), "identity"),
     "multiclass": "softmax",
     "cross_entropy_lambda": "softplus",
+    "xentropy": "logistic",  # the names before 2.3
+    "xentlambda": "softplus",
 }
+_TREE_FIELDS = {
+    *("num_leaves", "num_cat", "shrinkage", "is_linear", "cat_boundaries", "cat_threshold"),
+    *("split_feature", "split_gain", "threshold", "decision_type", "left_child", "right_child"),
+    *("leaf_value", "leaf_weight", "leaf_count", "leaf_parent"),
+    *("internal_value", "internal_weight", "internal_count"),
+}
+_IMPOSSIBLE, _POSSIBLE, _SPANNED = range(3)  # how a column's values fit the codes of some levels
 
 
 @dataclass
 class LightGBMInputs(Inputs):
-    """LightGBM stores the levels of a frame's category columns, but not which columns they are."""
+    """LightGBM stores the levels of a frame's category columns, but not which columns they are.
 
-    unplaced_levels: list[np.ndarray] = field(default_factory=list)
+    Its ``predict`` gives them to the category columns of each frame in order, and so do we.
+    ``levels`` serves other tables, if the model leaves no doubt about the columns.
 
-    def matrix(self, table: Table, features: np.ndarray) -> tuple[Array, np.ndarray]:
-        matrix, places = super().matrix(table, features)
-        is_whole = isinstance(table, ArrayTable) and table.native.dtype.kind in "iu"
-        return matrix.astype(np.float32) if is_whole else matrix, places
+    Attributes
+    ----------
+    stored_levels
+        The levels of each category column of training, in order.
+    ranges
+        What the model says of each column's values in training.
+    """
+
+    stored_levels: list[np.ndarray] = field(default_factory=list)
+    ranges: list[str] = field(default_factory=list)
+
+    @property
+    def unplaced_levels(self) -> list[np.ndarray]:
+        """The stored levels, if only a table's dtypes can say whose they are."""
+        return [] if self.levels else self.stored_levels
 
     def levels_for(self, table: Table) -> dict[int, np.ndarray]:
-        if not self.unplaced_levels:
-            return self.levels
+        stored = self.stored_levels
+        if not stored:
+            return {}
         kinds = [table.column(position).kind for position in range(table.n_columns)]
         columns = [position for position, kind in enumerate(kinds) if kind in ("category", "text")]
-        if len(columns) != len(self.unplaced_levels):
-            raise InputError(
-                f"The model was trained on {len(self.unplaced_levels)} category columns, but this "
-                f"table has {len(columns)}. Give the columns the dtypes that they had in training."
-            )
-        return dict(zip(columns, self.unplaced_levels, strict=True))
+        if len(columns) == len(stored):
+            given = dict(zip(columns, stored, strict=True))
+            if given.keys() == self.levels.keys():
+                return given
+            misfits = [p for p in given if _fit(self.ranges[p], given[p]) == _IMPOSSIBLE]
+            if not misfits:
+                return given
+            columns = misfits
+        if self.levels:
+            return self.levels
+        raise InputError(
+            f"The model was trained on {len(stored)} category columns, which are not this table's "
+            f"({listing(map(table.label, columns)) or 'it has none'}). "
+            "Give the columns the dtypes that they had in training."
+        )
+
+    def _rounds_integers(self, table: Table) -> bool:
+        return not isinstance(table, FrameTable)
+
+    def _with_rounded_integers(self, table: Table, matrix: Array, held: np.ndarray) -> Array:
+        is_whole = isinstance(table, ArrayTable) and table.native.dtype.kind in "iu"
+        return table.native[:, held].astype(np.float32) if is_whole else matrix
 
     def _is_ready(self, table: Table) -> bool:
         return super()._is_ready(table) and not (
@@ -88,23 +128,27 @@ def _predict(booster: Any, divisor: int, table: Table) -> Any:
 
 
 def _fields(block: str) -> dict[str, str]:
-    return dict(line.partition("=")[::2] for line in block.split("\n"))
+    return dict(line.partition("=")[::2] for line in block.split("\n") if line)
 
 
 def read_text(text: str, model: Any = None) -> Ensemble:
     body, ended, tail = text.partition("\nend of trees")
+    if not ended and "\nversion=v2\n" in text[:100]:  # the first of these mark no end
+        body, ended, tail = text.partition("\nfeature importances:")
     if not ended:
         raise corrupt("it ends before its last tree does")
-    header, *trees = map(_fields, body.split("\nTree="))
+    header, *trees = (_fields(block) for block in re.split(r"\nTree=\d*", body))
+    check_known(model, "format version", [header["version"]], ("v2", "v3", "v4"))
     if len(trees) != len(header.get("tree_sizes", "0 " * len(trees)).split()):
         raise corrupt("it has another number of trees than it says")
     if any(tree.get("is_linear") == "1" for tree in trees):
         raise unsupported(model, "with linear_tree=True its leaves are not constants")
+    check_known(model, "tree field", set().union(*trees), _TREE_FIELDS)
     names, n_outputs = header["feature_names"].split(" "), int(header["num_tree_per_iteration"])
     if int(header["max_feature_idx"]) + 1 != len(names) or not 0 < n_outputs < 2**20:
         raise corrupt("its number of columns or outputs is wrong")
 
-    nodes = _read_nodes(trees, len(names))
+    nodes, has_cover = _read_nodes(trees, len(names), model)
     if "average_output" in header:
         nodes.value /= max(len(trees) // n_outputs, 1)
     # A second set of features, on the same columns, serves the splits that treat 0 as missing.
@@ -115,42 +159,78 @@ def read_text(text: str, model: Any = None) -> Ensemble:
         feature_column=np.tile(np.arange(len(names)), copies),
     )
     inputs.missing_range[len(names) :] = -_TINY, _TINY
-    _place_levels(inputs, header["feature_infos"].split(" "), tail)
+    inputs.ranges = header["feature_infos"].split(" ")
+    if len(inputs.ranges) != len(names):
+        raise corrupt("its number of columns or outputs is wrong")
+    _read_levels(inputs, tail, may_be_bare=header["version"] == "v2")
 
     objective, *options = header.get("objective", "custom").split(" ")
     sigmoid = dict(option.partition(":")[::2] for option in options).get("sigmoid", 1)
-    kind = _LINKS.get(objective, "signed square" if "sqrt" in options else "identity")
+    kind = _LINKS.get(objective, "none")
+    kind = "signed square" if kind == "identity" and "sqrt" in options else kind
     is_classifier = objective in ("binary", "multiclass", "multiclassova")
     rounds, outputs = np.divmod(np.arange(len(trees)), n_outputs)
     link, classes = (
         Link(kind, float(sigmoid)),
         list(range(max(n_outputs, 2))) if is_classifier else None,
     )
-    return Ensemble(nodes, inputs, outputs, rounds, np.zeros(n_outputs), link, classes)
-
-
-def _place_levels(inputs: LightGBMInputs, ranges: list[str], tail: str) -> None:
-    _, ended, rest = tail.rpartition("\nend of parameters")
-    _, found, stored = rest.partition("\npandas_categorical:")
-    if not ended or (rest.strip() and not found):
-        raise corrupt("its end is missing")
-    inputs.categories_are_codes = bool(found)  # else there is no telling what the codes were
-    levels = [as_levels(names) for names in (json.loads(stored) if found else None) or ()]
-    declared = re.search(r"\[categorical_feature: ([\d,]+)\]", tail)
-    columns = {column for column, seen in enumerate(ranges) if seen[:1] not in "[n"}
-    columns |= {int(column) for column in declared[1].split(",")} if declared else set()
-    fits = len(columns) == len(levels) and all(
-        ranges[column] == "none" or max(map(int, ranges[column].split(":"))) < len(names)
-        for column, names in zip(sorted(columns), levels, strict=True)
+    return Ensemble(
+        nodes, inputs, outputs, rounds, np.zeros(n_outputs), link, classes, has_cover=has_cover
     )
-    if fits:
-        inputs.levels = dict(zip(sorted(columns), levels, strict=True))
-    else:  # some were ordered categories, which LightGBM treats as numbers
-        inputs.unplaced_levels = levels
 
 
-def _read_nodes(trees: list[dict[str, str]], n_columns: int) -> Nodes:
-    """A tree's splits come first, then its leaves, which the text numbers -1, -2 and so on."""
+def _read_levels(inputs: LightGBMInputs, tail: str, may_be_bare: bool) -> None:
+    """The parameters are absent from old files, and from whatever was loaded from one."""
+    _, found, stored = tail.rpartition("\npandas_categorical:")
+    _, has_ended, rest = tail.rpartition("\nend of parameters")
+    is_bare = may_be_bare and "\nparameters:" not in tail
+    if not (found or is_bare or (has_ended and not rest.strip())):
+        raise corrupt("its end is missing")
+    lists = json.loads(stored) if found else None  # None if it was not trained on a frame
+    inputs.categories_are_codes = True
+    if lists is not None or not found:  # without that line there is no telling what the codes were
+        inputs.rejects += ("categories",)
+    declared = re.search(r"\[categorical_feature: ([\d,]+)\]", tail)
+    columns = {column for column, seen in enumerate(inputs.ranges) if seen[:1] not in "[n"}
+    columns |= {int(column) for column in declared[1].split(",")} if declared else set()
+    inputs.numeric_columns = frozenset(range(inputs.n_columns)) - columns
+    inputs.stored_levels = [as_levels(names) for names in lists or ()]
+    if len(columns) == len(inputs.stored_levels):
+        placed = dict(zip(sorted(columns), inputs.stored_levels, strict=True))
+        others = [inputs.ranges[column] for column in inputs.numeric_columns]
+        if all(_is_owner(inputs.ranges[c], levels, others) for c, levels in placed.items()):
+            inputs.levels = placed
+
+
+def _fit(seen: str, levels: np.ndarray) -> int:
+    """``seen`` is ``[low:high]`` for numbers, ``-1:2:0:1`` for categories, or ``none``."""
+    if seen == "none":
+        return _POSSIBLE
+    values = [float(value) for value in seen.strip("[]").split(":")]
+    values = values if seen.startswith("[") else [value for value in values if value >= 0]
+    if not all(value.is_integer() and 0 <= value < len(levels) for value in values):
+        return _IMPOSSIBLE
+    return _SPANNED if {0, len(levels) - 1} <= set(values) else _POSSIBLE
+
+
+def _is_owner(seen: str, levels: np.ndarray, others: list[str]) -> bool:
+    """Whether ``levels`` belong to a column with categorical splits, and not to one of ``others``.
+
+    A category column that is ordered, or not named in ``categorical_feature``, is split as numbers.
+    """
+    fit = _fit(seen, levels)
+    if fit == _IMPOSSIBLE or levels.tolist() == list(range(len(levels))):
+        return fit != _IMPOSSIBLE
+    rival = max((_fit(other, levels) for other in others if other != "none"), default=_IMPOSSIBLE)
+    is_text = any(isinstance(level, str) for level in levels)  # then a mistake cannot pass unseen
+    return rival <= fit if is_text else rival < fit
+
+
+def _read_nodes(trees: list[dict[str, str]], n_columns: int, model: Any) -> tuple[Nodes, bool]:
+    """A tree's splits come first, then its leaves, which the text numbers -1, -2 and so on.
+
+    Also returns whether the trees record their cover.
+    """
 
     def joined(key: str, dtype: Any) -> np.ndarray:
         text = " ".join([tree.get(key, "") for tree in trees]).strip()
@@ -176,6 +256,7 @@ def _read_nodes(trees: list[dict[str, str]], n_columns: int) -> Nodes:
         return spread(np.where(child < 0, first_leaf + ~child, child), -1)
 
     decision, threshold = joined("decision_type", np.int64), joined("threshold", np.float64)
+    check_known(model, "kind of split", np.unique(decision).tolist(), range(12))
     is_categorical, missing_type = decision & _CATEGORICAL > 0, decision >> 2 & 3
     missing_left = np.where(
         missing_type == _NAN_IS_ZERO, threshold >= 0, decision & _DEFAULT_LEFT > 0
@@ -190,7 +271,10 @@ def _read_nodes(trees: list[dict[str, str]], n_columns: int) -> Nodes:
         np.minimum(threshold, np.nextafter(-_TINY, -1)),
     )
     for tree in trees:
-        tree["leaf_count"] = tree.get("leaf_count") or "0"  # a lone leaf may have none
+        if tree["num_leaves"] == "1":  # a lone leaf may have no count, and needs none
+            tree["leaf_count"] = tree.get("leaf_count") or "0"
+    counts = joined("internal_count", np.float64), joined("leaf_count", np.float64)
+    has_cover = all("leaf_count" in tree for tree in trees) and (counts[0].any() or not len(splits))
 
     n_sets = joined("num_cat", np.int64)
     sets = (
@@ -208,16 +292,17 @@ def _read_nodes(trees: list[dict[str, str]], n_columns: int) -> Nodes:
     owner = np.searchsorted(word_starts, occupied[word], "right") - 1
     listed = rounding.code_range(32.0 * (occupied[word] - word_starts[owner]) + bit)
     listed[listed[:, 0] == 0, 0] = np.nextafter(-1.0, 0)  # codes are truncated toward zero
-    return Nodes(
+    nodes = Nodes(
         starts,
         children("left_child"),
         children("right_child"),
         feature=spread(feature + n_columns * zero_is_missing, 0),
         threshold=spread(folded, 0),
         missing_left=spread(missing_left & ~is_categorical, False),
-        cover=spread(joined("internal_count", np.float64), joined("leaf_count", np.float64)),
+        cover=spread(*counts) if has_cover else np.ones(len(is_split)),
         value=spread(np.zeros(len(splits)), leaf_values)[:, None],
         listing_nodes=splits[is_categorical],
         listed_starts=np.searchsorted(owner, np.arange(len(sets) + 1)),
         listed=listed,
     )
+    return nodes, bool(has_cover)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +10,29 @@ from typing import Any
 
 import numpy as np
 
+from cuexplain.data.columns import as_levels, positions_in
 from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, starts_of
 from cuexplain.models.ensemble import Ensemble
-from cuexplain.models.inputs import Inputs
+from cuexplain.models.inputs import Rejected
 from cuexplain.models.libraries import class_labels, column_names, is_a
 from cuexplain.models.links import Link
 from cuexplain.models.readers import histogram, rounding, unsupported
+from cuexplain.models.readers.known import check_known
 from cuexplain.models.readers.live import for_sklearn, margins_of_native
+from cuexplain.models.readers.sklearn_inputs import (
+    BITSET,
+    HASH,
+    NUMERIC,
+    SklearnInputs,
+    codes_against_missing,
+)
+
+_NODE_FIELDS = {
+    *("left_child", "right_child", "feature", "threshold", "missing_go_to_left", "impurity"),
+    *("n_node_samples", "weighted_n_node_samples", "split_kind", "left_cat_bitset"),
+}
+_MOST_CATEGORY_BITS = 2**32  # one for each set split and each category of its column
 
 
 @dataclass
@@ -28,6 +44,19 @@ class _Part:
     columns: np.ndarray | None = None  # if it was given only some
     output: int = 0
     round: int | None = None  # by default its own position
+    encoder: Any = None  # the tree or forest that turns categories into this tree's codes
+
+    @property
+    def categories(self) -> dict[int, np.ndarray]:
+        """The names of the codes of each of the tree's own categorical features."""
+        is_categorical = getattr(self.encoder, "is_categorical_", None)
+        if is_categorical is None:
+            return {}
+        names = self.encoder._categorical_encoder.categories_
+        return dict(zip(np.flatnonzero(is_categorical).tolist(), names, strict=True))
+
+    def column_of(self, feature: Any) -> Any:
+        return feature if self.columns is None else self.columns[np.maximum(feature, 0)]
 
 
 def read(model: Any) -> Ensemble:
@@ -72,7 +101,8 @@ def _averaged(model: Any) -> list[_Part]:
             value = value[:, 0] @ np.eye(len(model.classes_))[member.classes_.astype(np.intp)]
         else:
             value = value[:, 0]
-        parts.append(_Part(member.tree_, value / len(members), columns))
+        encoder = member if is_a(model, "BaseBagging") else model
+        parts.append(_Part(member.tree_, value / len(members), columns, encoder=encoder))
     return parts
 
 
@@ -86,7 +116,7 @@ def _read_boosting(model: Any) -> Ensemble:
     if is_a(start, "DummyRegressor", "DummyClassifier") and start.strategy != "stratified":
         intercept = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0]
     elif is_a(start, "DecisionTreeRegressor", "ForestRegressor") and not is_classifier:
-        parts += [_Part(part.tree, part.value, round=0) for part in _averaged(start)]
+        parts += [dataclasses.replace(part, round=0) for part in _averaged(start)]
     elif not isinstance(start, str):
         raise unsupported(
             model, f"its init, a {type(start).__name__}, is not a constant or a regression tree"
@@ -125,7 +155,8 @@ def _read_adaboost(model: Any) -> Ensemble:
     weights = model.estimator_weights_ / model.estimator_weights_.sum()
     for member, weight in zip(_trees_of(model), weights, strict=False):  # it may have stopped early
         winner = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
-        parts.append(_Part(member.tree_, weight * votes[np.searchsorted(model.classes_, winner)]))
+        value = weight * votes[np.searchsorted(model.classes_, winner)]
+        parts.append(_Part(member.tree_, value, encoder=member))
     link = Link("logistic") if n_classes == 2 else Link("softmax", 1 / max(n_classes - 1, 1))
     return _ensemble(model, parts, "decision_function", link)
 
@@ -136,10 +167,9 @@ def _ensemble(
     def joined(name: str, dtype: Any) -> np.ndarray:
         return np.concatenate([getattr(p.tree, name) for p in parts], dtype=dtype, casting="unsafe")
 
-    features = [
-        p.tree.feature if p.columns is None else p.columns[np.maximum(p.tree.feature, 0)]
-        for p in parts
-    ]
+    fields = parts[0].tree.__getstate__()["nodes"].dtype.names
+    check_known(model, "tree field", fields, _NODE_FIELDS)
+    features = [part.column_of(part.tree.feature) for part in parts]
     nodes = Nodes(
         starts_of([part.tree.node_count for part in parts]),
         joined("children_left", np.int32),
@@ -150,12 +180,23 @@ def _ensemble(
         cover=joined("weighted_n_node_samples", np.float64),
         value=np.concatenate([part.value for part in parts]),
     )
-    rejects: tuple[str, ...] = (
-        ("infinity",) if model.__sklearn_tags__().input_tags.allow_nan else ("NaN", "infinity")
+    rejects: tuple[Rejected, ...] = ("dates", "durations")
+    if not is_a(model, "IsolationForest"):
+        allows_nan = model.__sklearn_tags__().input_tags.allow_nan
+        rejects += ("infinity",) if allows_nan else ("NaN", "infinity")
+    inputs = SklearnInputs.plain(
+        model.n_features_in_,
+        column_names(model),
+        levels=_named_columns(model, parts),
+        arrays_hold_codes=False,
+        rejects=rejects,
+        rounds_integers=True,
     )
-    if is_a(model, "IsolationForest"):
-        rejects = ()
-    inputs = Inputs.plain(model.n_features_in_, column_names(model), rejects=rejects)
+    if "split_kind" in fields:
+        kinds = joined("split_kind", np.int8)[nodes.left >= 0]
+        check_known(model, "kind of split", np.unique(kinds).tolist(), (NUMERIC, BITSET, HASH))
+        if kinds.any():
+            _add_set_splits(model, nodes, parts, inputs.levels)
     predict = functools.partial(_predict, model, method, inputs.names)
     return Ensemble(
         nodes,
@@ -167,6 +208,68 @@ def _ensemble(
         classes=class_labels(model),
         own_margins=functools.partial(margins_of_native, predict, inputs),
     )
+
+
+def _named_columns(model: Any, parts: list[_Part]) -> dict[int, np.ndarray]:
+    """The levels of each column that no tree reads as a number.
+
+    The members of a ``Bagging`` encode on their own, and may disagree about a column.
+    """
+    if is_a(model, "BaseGradientBoosting") or not any(part.categories for part in parts):
+        return {}
+    names: dict[int, dict[Any, None]] = {}
+    numeric: set[int] = set()
+    for part in {id(part.encoder): part for part in parts}.values():
+        categories = part.categories
+        for feature in range(part.tree.n_features):
+            column = int(part.column_of(feature))
+            if feature in categories:
+                known = [name for name in as_levels(categories[feature]) if name == name]
+                names.setdefault(column, {}).update(dict.fromkeys(known))
+            else:
+                numeric.add(column)
+    return {column: as_levels(list(names[column])) for column in sorted(names.keys() - numeric)}
+
+
+def _add_set_splits(
+    model: Any, nodes: Nodes, parts: list[_Part], levels: dict[int, np.ndarray]
+) -> None:
+    """An unseen category is missing, so each split lists those that go the other way."""
+
+    @functools.cache
+    def ranges_of_codes(part_index: int) -> tuple[np.ndarray, np.ndarray]:
+        """What our matrix holds for each code of each feature, and where each feature starts."""
+        part, ranges = parts[part_index], [np.zeros((0, 2))]
+        for feature, names in part.categories.items():
+            names = names[: part.tree._n_categories[feature]]  # without NaN
+            if (column := part.column_of(feature)) in levels:
+                ranges.append(rounding.code_range(positions_in(as_levels(names), levels[column])))
+            elif is_a(model, "BaseGradientBoosting"):  # it casts before its init encodes
+                ranges.append(rounding.float32_range(names, np.nextafter(names, np.inf)))
+            else:
+                ranges.append(np.stack([names, names], axis=1).astype(np.float64))
+        return np.concatenate(ranges), starts_of(np.maximum(part.tree._n_categories, 0))
+
+    sets = [np.flatnonzero((p.tree.split_kind > 0) & (p.tree.children_left >= 0)) for p in parts]
+    trees = [(part.tree, splits) for part, splits in zip(parts, sets, strict=True)]
+    if sum(t._n_categories[t.feature[splits]].sum() for t, splits in trees) > _MOST_CATEGORY_BITS:
+        raise unsupported(model, "its categorical splits times their categories are over 2**32")
+    first_with: dict[int, int] = {}
+    listed, counts = [], []
+    for index, (tree, splits) in enumerate(trees):
+        if not len(splits):
+            continue
+        owner, codes = codes_against_missing(
+            *(tree.children_left, tree.children_right, tree.feature, tree.split_kind),
+            *(tree._left_cat_bitset, tree.missing_go_to_left, tree._n_categories),
+        )
+        ranges, starts = ranges_of_codes(first_with.setdefault(id(parts[index].encoder), index))
+        listed.append(ranges[starts[tree.feature[owner]] + codes])
+        counts.append(np.bincount(owner, minlength=tree.node_count)[splits])
+    listing = np.concatenate([s + start for s, start in zip(sets, nodes.starts, strict=False)])
+    nodes.listing_nodes, nodes.listed = listing, np.concatenate(listed)
+    nodes.listed_starts, nodes.threshold[listing] = starts_of(np.concatenate(counts)), 0
+    nodes.swap_children(listing[nodes.missing_left[listing]])
 
 
 def _predict(model: Any, method: str, names: tuple[str, ...] | None, table: Table) -> Any:

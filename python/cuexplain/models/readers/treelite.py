@@ -15,6 +15,7 @@ from cuexplain.models.inputs import Inputs
 from cuexplain.models.libraries import class_labels, column_names, library_of
 from cuexplain.models.links import Link, LinkKind
 from cuexplain.models.readers import rounding, unsupported
+from cuexplain.models.readers.known import check_known
 
 _LEAF, _CATEGORICAL = 0, 2  # node types
 _EQUAL, _BELOW, _AT_MOST, _ABOVE, _AT_LEAST = range(1, 6)  # comparisons
@@ -59,7 +60,8 @@ def read(model: Any) -> Ensemble:
         kind = "probability"
     inputs = Inputs.plain(forest.num_feature, column_names(model) if is_cuml else None)
     inputs.absent = 0.0 if is_cuml else np.nan
-    inputs.rejects = ("NaN", "infinity") if is_live else ()
+    inputs.rejects += ("NaN", "infinity") if is_live else ()
+    inputs.rounds_integers = forest.input_type == "float32"
     predict = _predict_cuml if is_live else _predict
     return Ensemble(
         nodes,
@@ -133,6 +135,8 @@ def _read_nodes(forest: Any) -> tuple[Nodes, bool]:
 
     listing, comparison = np.flatnonzero(kind == _CATEGORICAL), joined("cmp")
     is_numeric = (kind != _LEAF) & (kind != _CATEGORICAL)
+    check_known(forest, "kind of split", np.unique(kind).tolist(), range(3))
+    check_known(forest, "comparison", np.unique(comparison[is_numeric]).tolist(), range(1, 6))
     if (comparison[is_numeric] == _EQUAL).any():
         raise unsupported(forest, "it tests numbers for equality")
     threshold = np.where(is_numeric, joined("threshold"), 0)

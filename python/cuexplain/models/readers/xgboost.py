@@ -19,6 +19,7 @@ from cuexplain.models.inputs import Inputs
 from cuexplain.models.libraries import class_labels, is_a
 from cuexplain.models.links import Link
 from cuexplain.models.readers import rounding, ubjson, unsupported
+from cuexplain.models.readers.known import check_known
 from cuexplain.models.readers.live import margins_of_native
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
@@ -34,6 +35,14 @@ _OTHER_LINKS = {
     ),
     "reg:linear": None,
 }
+_TREE_FIELDS = {
+    *("id", "tree_param", "parents", "left_children", "right_children", "default_left"),
+    *("split_conditions", "split_indices", "split_type", "loss_changes", "sum_hessian"),
+    *("base_weights", "leaf_weights", "leaf_child_counts"),
+    *("categories", "categories_nodes", "categories_segments", "categories_sizes"),
+}
+# The "type" of integer categories. UBJSON has no unsigned arrays wider than a byte.
+_CATEGORY_DTYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=9))
 
 
 @dataclasses.dataclass
@@ -99,6 +108,7 @@ def read_document(
     booster, parameters = learner["gradient_booster"], learner["learner_model_param"]
     if booster["name"] == "gblinear":
         raise unsupported(model, "booster='gblinear' is a linear model")
+    check_known(model, "booster", [booster["name"]], ("gbtree", "dart"))
     forest = booster.get("gbtree", booster)["model"]
     n_columns = int(parameters["num_feature"])
     n_outputs = max(int(parameters["num_class"]), int(parameters.get("num_target", 1)))
@@ -115,12 +125,14 @@ def read_document(
         stops_early = "scikit_learn" in attributes
     if stops_early and "best_iteration" in attributes:
         trees = trees[: np.count_nonzero(rounds <= int(attributes["best_iteration"]))]
-    nodes = _read_nodes(trees)
+    check_known(model, "tree field", set().union(*trees), _TREE_FIELDS)
+    nodes, version = _read_nodes(trees, model), list(document["version"])
     weights = booster.get("weight_drop", forest.get("weight_drop"))
     if weights is not None and len(weights):
         nodes.value *= np.repeat(np.float32(weights[: len(trees)]), np.diff(nodes.starts))[:, None]
 
-    levels, cut_names = _read_levels(forest.get("cats"), list(document["version"]))
+    levels, cut_names = _read_levels(forest.get("cats"), version, model)
+    kinds = learner.get("feature_types") or ()
     inputs = XGBoostInputs.plain(
         n_columns,
         learner.get("feature_names") or None,
@@ -129,7 +141,11 @@ def read_document(
         cut_names=cut_names,
         unseen="an error",
         categories_are_codes=True,
+        numeric_columns=frozenset(column for column, kind in enumerate(kinds) if kind != "c"),
+        rounds_integers=True,
     )
+    if levels:  # a model that records categories holds every column to its dtype in training
+        inputs.rejects += ("categories",)
     if missing is not None and not np.isnan(missing):
         sentinel = np.array([missing], np.float32)
         inputs.missing_range[:] = rounding.float32_range(
@@ -139,7 +155,8 @@ def read_document(
             inputs.missing_range[:] = missing
     objective = learner["objective"]["name"]
     base = np.ravel(np.float32(json.loads(parameters["base_score"]))).astype(np.float64)
-    link, intercept = _link_and_intercept(objective, np.broadcast_to(base, n_outputs), model)
+    base = np.broadcast_to(base, n_outputs)
+    link, intercept = _link_and_intercept(objective, base, version, model)
     is_classifier = objective.startswith(("binary:", "multi:")) and (
         link.kind == "softmax" or n_outputs == 1
     )
@@ -151,18 +168,23 @@ def read_document(
         intercept=intercept,
         link=link,
         classes=list(range(max(n_outputs, 2))) if is_classifier else None,
+        has_cover=all(len(tree.get("sum_hessian", ())) for tree in trees),
         precision=float(np.finfo(np.float32).eps),
     )
 
 
-def _link_and_intercept(objective: str, base: np.ndarray, model: Any) -> tuple[Link, np.ndarray]:
+def _link_and_intercept(
+    objective: str, base: np.ndarray, version: list[int], model: Any
+) -> tuple[Link, np.ndarray]:
     """``base_score`` is stored on the scale of the prediction."""
     with np.errstate(divide="ignore", invalid="ignore"):
         if objective in _LOGISTIC:
-            base = np.clip(base, 1e-6, 1 - 1e-6)
-            return Link("logistic"), np.log(base / (1 - base))
+            share = np.float32(np.clip(base, 1e-6, 1 - 1e-6) if version >= [3, 2] else base)
+            return Link("logistic"), -np.log(1 / share - 1, dtype=np.float64)  # odds in float32
         if objective in _EXPONENTIAL:
             return Link("exp"), np.log(base)
+    if objective == "reg:quantileerror" and len(base) > 1 and version >= [3, 4]:
+        return Link("none"), base  # predict sorts each row's quantiles
     if objective in _OTHER_LINKS:
         return _OTHER_LINKS[objective] or Link(), base
     if objective == "reg:expectileerror":  # later margins are the gaps between expectiles
@@ -175,7 +197,7 @@ def _link_and_intercept(objective: str, base: np.ndarray, model: Any) -> tuple[L
     return Link("none"), base
 
 
-def _read_nodes(trees: list[dict[str, Any]]) -> Nodes:
+def _read_nodes(trees: list[dict[str, Any]], model: Any) -> Nodes:
     def joined(key: str, dtype: Any) -> np.ndarray:
         parts = [tree.get(key, ()) for tree in trees]
         return np.concatenate([np.zeros(0, dtype), *parts], dtype=dtype, casting="unsafe")
@@ -198,6 +220,11 @@ def _read_nodes(trees: list[dict[str, Any]]) -> Nodes:
     codes, sizes = joined("categories", np.float32), joined("categories_sizes", np.int64)
     if ((sizes < 0) | (sizes > len(codes))).any() or sizes.sum() != len(codes):
         raise corrupt("a categorical split is malformed")
+    kinds = joined("split_type", np.int64)
+    if len(kinds):  # it came with categorical splits, in 1.3
+        check_known(model, "kind of split", np.unique(kinds[~is_leaf]).tolist(), (0, 1))
+        if not np.array_equal(np.flatnonzero((kinds == 1) & ~is_leaf), listing[~is_leaf[listing]]):
+            raise corrupt("a categorical split is malformed")
     is_live = ~is_leaf[listing]  # pruning leaves a split's categories behind
     codes, sizes, listing = codes[np.repeat(is_live, sizes)], sizes[is_live], listing[is_live]
     conditions[listing] = 0
@@ -210,7 +237,7 @@ def _read_nodes(trees: list[dict[str, Any]]) -> Nodes:
         feature=joined("split_indices", np.int32),
         threshold=np.where(never_left, np.inf, rounding.below_as_float32(conditions)),
         missing_left=joined("default_left", np.bool_),
-        cover=cover if len(cover) else np.ones(len(left)),
+        cover=cover if len(cover) else np.ones(len(left)),  # then has_cover is False
         value=value,
         listing_nodes=listing,
         listed_starts=starts_of(sizes),
@@ -221,7 +248,7 @@ def _read_nodes(trees: list[dict[str, Any]]) -> Nodes:
 
 
 def _read_levels(
-    categories: dict[str, Any] | None, version: list[int]
+    categories: dict[str, Any] | None, version: list[int], model: Any
 ) -> tuple[dict[int, np.ndarray], dict[int, tuple[list[int], bytes]]]:
     levels, cut_names = {}, {}
     for column, encoding in enumerate(categories["enc"] if categories else ()):
@@ -234,5 +261,6 @@ def _read_levels(
             if not text.isascii() and (version < [3, 3] or "".join(names).encode() != text):
                 cut_names[column] = offsets, text
         elif len(values):
-            levels[column] = as_levels(values)
+            check_known(model, "type of category", [encoding["type"]], _CATEGORY_DTYPES)
+            levels[column] = as_levels(values.astype(_CATEGORY_DTYPES[encoding["type"]]))
     return levels, cut_names

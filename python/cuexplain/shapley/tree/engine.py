@@ -15,6 +15,7 @@ from cuexplain.core.device import Array, Device, array_module, to_host
 from cuexplain.core.errors import AdditivityError
 from cuexplain.data.table import Table
 from cuexplain.kernels.layout import Layout, plan_layout
+from cuexplain.models.inputs import rows_from
 from cuexplain.models.links import Target
 from cuexplain.shapley.tree.game import Game, Job, Stage
 
@@ -78,7 +79,7 @@ class Engine:
             n_rows = slab.stop - slab.start
             rows = table if n_rows == table.n_rows else table.rows(slab)
             labels = None if y is None else y[slab]
-            with side.active():
+            with side.active(), rows_from(slab.start):
                 totals, sums = (
                     side.xp.zeros((n_rows, self.shape[1])),
                     side.xp.zeros((n_rows, n_outputs)),

@@ -33,10 +33,20 @@ def choose_target(ensemble: Ensemble, model_output: str) -> tuple[Target | None,
             f"model_output={model_output!r} does not apply: this model has no {lacks}. Use 'raw'."
         )
     if is_loss:
-        unit = "squared error" if link.kind == "identity" else "log loss"
+        unit = _loss_unit(ensemble)
     else:
         unit = "probability" if link.kind in _CLASSIFYING else "model output"
     return (Softmax if link.kind == "softmax" else EachMargin)(link, is_loss), unit
+
+
+def _loss_unit(ensemble: Ensemble) -> str:
+    kind, has_several = ensemble.link.kind, ensemble.n_outputs > 1
+    if kind == "identity":
+        return "squared error" + ", summed over targets" * has_several
+    if kind == "logistic" and has_several:  # not minus the log of the true class's probability
+        parts = "labels" if ensemble.classes is None else "classes, each against the rest"
+        return f"log loss, summed over {parts}"
+    return "log loss"
 
 
 def encode_labels(y: Any, ensemble: Ensemble, n_rows: int) -> np.ndarray:

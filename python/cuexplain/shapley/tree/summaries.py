@@ -13,6 +13,7 @@ from cuexplain.core.errors import InputError
 from cuexplain.data.frames import make_frame
 from cuexplain.data.table import Table
 from cuexplain.models.compiled import result_device
+from cuexplain.models.inputs import rows_from
 from cuexplain.models.trust import LiveCheck
 from cuexplain.shapley.tree.engine import Engine
 
@@ -33,7 +34,7 @@ class MeanAbs:
         engine, n_outputs = dataclasses.replace(engine, compact=True), engine.shape[1]
         side, total = result_device(table, engine.job.device), np.zeros(len(engine.cells))
         for some in batches(table.n_rows, _BATCH_BYTES // (total.nbytes + 1)):
-            with side.active():
+            with side.active(), rows_from(some.start):
                 out = side.xp.zeros((some.stop - some.start, len(total)))
                 engine.fill(table.rows(some), None if y is None else y[some], out, check, advance)
                 total += to_host(side.xp.abs(out, out=out).sum(axis=0))
