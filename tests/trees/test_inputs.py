@@ -80,6 +80,20 @@ def test_long_integers_are_rounded_as_the_library_rounds_them(library):
         assert_close(got, raw_predict(model, table), 2e-6)
 
 
+def test_a_forest_with_set_splits_takes_any_frame():
+    model, X = CASES["rf_set_splits"]()
+    want = TreeExplainer(model).shap_values(X)
+    for rows in (pytest.importorskip("polars").from_pandas(X), X.astype({"c": object})):
+        assert_close(TreeExplainer(model).shap_values(rows), want, 0)
+
+
+def test_set_splits_past_the_memory_are_refused(monkeypatch):
+    model, _ = CASES["extra_trees_set_splits"]()
+    monkeypatch.setattr("cuexplain.core.device.Device.free_bytes", lambda self: 1000)
+    with pytest.raises(TypeError, match=r"GB of memory.*cuexplain\.Explainer"):
+        TreeExplainer(model)
+
+
 @pytest.mark.parametrize(
     ("name", "column", "cell"),
     [

@@ -127,6 +127,13 @@ def test_a_forest_with_several_targets_explains_every_class_of_each():
     )
 
 
+def test_a_kind_of_split_that_scikit_learn_may_add_is_refused():
+    model = pickle.loads(pickle.dumps(CASES["tree_set_splits"]()[0]))
+    model.tree_.split_kind[0] = 3
+    with pytest.raises(TypeError, match="kind of split that cuexplain does not know, 3"):
+        TreeExplainer(model)
+
+
 def test_category_names_outside_ascii():
     """Older XGBoost garbles them, and then only the categories of training are safe."""
     table, y = catalog.frame(["é", "a", "b", "日本", "ü"])

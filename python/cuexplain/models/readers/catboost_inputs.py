@@ -151,7 +151,9 @@ class CatBoostInputs(Inputs):
 
 def _load_probe(document: dict[str, Any], tests: list[Any]) -> Any:
     trees = [{"leaf_values": [0, 1], "leaf_weights": [1, 1], "splits": [test]} for test in tests]
-    kept = {key: document[key] for key in ("features_info", "ctr_data") if key in document}
+    kept: dict[str, Any] = {
+        key: document[key] for key in ("features_info", "ctr_data") if key in document
+    }
     return from_document({**kept, "oblivious_trees": trees})
 
 

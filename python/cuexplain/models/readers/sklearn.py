@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cuexplain.core.device import CPU
 from cuexplain.data.columns import as_levels, positions_in
 from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, starts_of
@@ -33,6 +34,7 @@ _NODE_FIELDS = {
     *("n_node_samples", "weighted_n_node_samples", "split_kind", "left_cat_bitset"),
 }
 _MOST_CATEGORY_BITS = 2**32  # one for each set split and each category of its column
+_BYTES_PER_LISTED = 140  # at the peak of compiling, for each category that a split lists
 
 
 @dataclass
@@ -206,7 +208,9 @@ def _ensemble(
         intercept=np.zeros(nodes.value.shape[1]) if intercept is None else intercept,
         link=link,
         classes=class_labels(model),
-        own_margins=functools.partial(margins_of_native, predict, inputs),
+        own_margins=predict
+        if inputs.levels
+        else functools.partial(margins_of_native, predict, inputs),
     )
 
 
@@ -255,7 +259,7 @@ def _add_set_splits(
     if sum(t._n_categories[t.feature[splits]].sum() for t, splits in trees) > _MOST_CATEGORY_BITS:
         raise unsupported(model, "its categorical splits times their categories are over 2**32")
     first_with: dict[int, int] = {}
-    listed, counts = [], []
+    listed, counts, n_listed, free = [], [], 0, CPU.free_bytes()
     for index, (tree, splits) in enumerate(trees):
         if not len(splits):
             continue
@@ -263,6 +267,9 @@ def _add_set_splits(
             *(tree.children_left, tree.children_right, tree.feature, tree.split_kind),
             *(tree._left_cat_bitset, tree.missing_go_to_left, tree._n_categories),
         )
+        n_listed += len(codes)
+        if (needed := _BYTES_PER_LISTED * n_listed * len(trees) / (index + 1)) > free:
+            raise unsupported(model, f"its categorical splits need {needed / 1e9:.1f} GB of memory")
         ranges, starts = ranges_of_codes(first_with.setdefault(id(parts[index].encoder), index))
         listed.append(ranges[starts[tree.feature[owner]] + codes])
         counts.append(np.bincount(owner, minlength=tree.node_count)[splits])

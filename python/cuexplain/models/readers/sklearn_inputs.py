@@ -42,6 +42,8 @@ class SklearnInputs(Inputs):
         return is_plain and np.result_type(*dtypes).kind == "f"
 
     def _recode(self, table: Table, position: int, column: Column, levels: np.ndarray) -> Array:
+        if column.levels is None and self._holds_rejected(column.values):
+            self._check_finite(column.values, table.label(position))
         codes = super()._recode(table, position, column, levels)
         # To its encoder, None is a category like any other, and only NaN is missing.
         for code in [code for code in range(len(levels))[-2:] if levels[code] is None]:
@@ -89,7 +91,7 @@ def codes_against_missing(
                 if _goes_left(kind[split], bits, split, code) != is_left:
                     break
             else:
-                nodes.append(node)
+                nodes.append(int(node))
                 codes.append(code)
     return np.array(nodes), np.array(codes)
 

@@ -88,7 +88,7 @@ def _predict(booster: Any, missing: float, rounds: int, table: Table) -> Any:
     options = {"iteration_range": (0, rounds), "missing": missing, "validate_features": False}
     is_sparse = isinstance(table, SparseTable)  # it takes SciPy's matrices, but not its arrays
     rows = require("scipy.sparse").csr_matrix(table.native) if is_sparse else table.native
-    if json.loads(booster.save_config())["learner"]["generic_param"]["device"] != "cpu":
+    if json.loads(booster.save_config())["learner"]["generic_param"].get("device", "cpu") != "cpu":
         # Predicting in place warns unless the rows are on the booster's GPU; a DMatrix never does.
         rows = require("xgboost").DMatrix(
             rows, missing=options.pop("missing"), enable_categorical=True
