@@ -1,16 +1,19 @@
 """Runs a tree kernel over a table in chunks that fit the GPU.
 
 For host rows, a few host threads, each with its own stream, overlap one chunk's transfers with
-another's kernels. The host passes once over each result, from its pinned buffer to its place.
+another's kernels. Rows go up straight from the caller's array and results come down straight into
+their place. Only strided rows, and results that must be added to others, take a pinned buffer.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+import mmap
 import os
 import queue
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +25,7 @@ from cuexplain.kernels.thresholds import TILE
 __all__ = ["run_chunks"]
 
 _STREAMS = 4
-_PINNED_BYTES = 48 * MIB  # for each stream
+_PINNED_BYTES = 48 * MIB  # the most that a chunk moves, which may all need pinned buffers
 _CHUNK_STEPS = 5e10  # splits times rows: under a second, for Ctrl-C and the progress bar
 
 
@@ -59,26 +62,14 @@ def run_chunks(
 
     def run(rows: slice) -> None:
         matrix, columns = load(rows)
-        matrix, stream = _contiguous(matrix), streams.get()
-        try:
-            with device.active(), stream:
-                uploaded = cp.empty(matrix.shape, matrix.dtype, _order(matrix))
-                uploaded.set(matrix, stream)
-                parts = [cp.zeros(result[rows].shape, result.dtype) for result in results]
-                work(rows, uploaded, columns, 1, *parts)
-                fetched = [
-                    p.get(stream, out=_pinned(p.shape, p.dtype), blocking=False) for p in parts
-                ]
-        finally:
-            try:
-                stream.synchronize()  # after an error too, before the model's arrays can be freed
-            finally:
-                streams.put(stream)
-        for result, part in zip(results, fetched, strict=True):
-            if are_zero:
-                result[rows] = part
-            else:
-                result[rows] += part
+        matrix, targets = _contiguous(matrix), [result[rows] for result in results]
+        with device.active(), _borrowed(streams) as stream:
+            uploaded = cp.empty(matrix.shape, matrix.dtype, _order(matrix))
+            uploaded.set(matrix, stream)
+            parts = [cp.zeros(target.shape, target.dtype) for target in targets]
+            work(rows, uploaded, columns, 1, *parts)
+            is_direct = are_zero and all(target.flags.c_contiguous for target in targets)
+            (_download if is_direct else _download_and_add)(parts, targets, stream)
         advance(rows.stop - rows.start)
 
     size = min(size, _PINNED_BYTES / (result_bytes + row_bytes / 2))
@@ -93,6 +84,35 @@ def _idle_streams(device: Device, process: int, library: Any) -> queue.SimpleQue
     for _ in range(_STREAMS):
         streams.put(library.cuda.Stream(non_blocking=True))
     return streams
+
+
+@contextlib.contextmanager
+def _borrowed(streams: queue.SimpleQueue[Any]) -> Iterator[Any]:
+    stream = streams.get()
+    try:
+        with stream:
+            try:
+                yield stream
+            finally:  # after an error too, before the model's arrays can be freed
+                stream.synchronize()
+    finally:
+        streams.put(stream)
+
+
+def _download(parts: list[Array], targets: list[np.ndarray], stream: Any) -> None:
+    # Fresh pages are mapped while the kernels run, and not during the driver's copy.
+    for target in targets:
+        target.reshape(-1)[:: mmap.PAGESIZE // target.itemsize] = 0
+    stream.synchronize()
+    for part, target in zip(parts, targets, strict=True):
+        part.get(stream, out=target)
+
+
+def _download_and_add(parts: list[Array], targets: list[np.ndarray], stream: Any) -> None:
+    fetched = [p.get(stream, out=_pinned(p.shape, p.dtype), blocking=False) for p in parts]
+    stream.synchronize()
+    for part, target in zip(fetched, targets, strict=True):
+        target += part
 
 
 def _order(matrix: np.ndarray) -> Literal["C", "F"]:
