@@ -33,6 +33,12 @@ def fit(family: str, X: Any, y: np.ndarray, trees: int, size: int | None, **opti
 
         options |= {"iterations": trees, "depth": size, "thread_count": 1, "verbose": 0}
         model = getattr(catboost, f"CatBoost{kind}")(allow_writing_files=False, **options)
+    elif family == "HistGradientBoosting":
+        from sklearn import ensemble
+
+        defaults = {"max_iter": trees, "max_depth": size, "max_leaf_nodes": None}
+        options = defaults | {"early_stopping": False, "random_state": 0} | options
+        model = getattr(ensemble, f"HistGradientBoosting{kind}")(**options)
     else:
         from sklearn import ensemble
 

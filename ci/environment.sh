@@ -7,8 +7,8 @@ prepare() {
   [ -x "$folder/bin/python" ] || "${PYTHON:-python3}" -m venv "$folder"
   PATH="$(cd "$folder" && pwd)/bin:$PATH"
   if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ]; then
-    echo "Installing cuexplain[$extras] into $folder"
-    python -m pip install --quiet --no-compile --editable ".[$extras]" "$@"
+    echo "Installing cuexplain${extras:+[$extras]} into $folder"
+    python -m pip install --quiet --no-compile --editable ".${extras:+[$extras]}" "$@"
     echo "$wanted" > "$folder/installed"
   fi
 }

@@ -11,7 +11,7 @@ import pytest
 from cuexplain.core import device as devices
 from tests.emulator import fake_cupy
 
-HAS_GPU = devices.gpu_problem() is None
+HAS_GPU = devices.gpu_problem() is None and devices.cupy() is not fake_cupy
 
 
 def pytest_report_header():

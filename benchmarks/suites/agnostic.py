@@ -200,7 +200,7 @@ def _defaults(case: Case, with_overhead: bool, seconds: float) -> Iterator[Resul
 def run_gpu(quick: bool = False) -> Iterator[Result]:
     import cupy
 
-    X, _ = data.synthetic(110 if quick else 1100, 50)
+    X, _ = data.synthetic(103 if quick else 1100, 50)
     rng = np.random.default_rng(0)
     shapes = (50, 128), (128, 128), (128, 1)
     layers = [rng.standard_normal(shape, np.float32) / shape[0] ** 0.5 for shape in shapes]

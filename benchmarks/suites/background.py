@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import data
 from benchmarks import tree_models as models
 from benchmarks.harness import Result, check_agreement, installed, per_row, timed
-from benchmarks.suites.trees import gpu_models, has_shap_cuda, numbers, title
+from benchmarks.suites.trees import gpu_model, has_shap_cuda, numbers, title
 
 
 def compare(
@@ -83,8 +83,8 @@ def run(quick: bool = False) -> Iterator[Result]:
 
 
 def run_gpu(quick: bool = False) -> Iterator[Result]:
-    n_rows = 5000 if quick else 200_000
-    *_, (case, _, model, X) = gpu_models(quick)
+    n_rows, budget = (500, 0) if quick else (200_000, 1)
+    case, _, model, X = gpu_model(8, quick)
     for label, background, interactions in [
         ("100 background rows", X[-100:], False),
         ("100,000 background rows", X[-100_000:], False),
@@ -98,7 +98,8 @@ def run_gpu(quick: bool = False) -> Iterator[Result]:
         }
         check_agreement(sides["cpu"](X[:64]), sides["cuda"](X[:64]), 2e-6)
         ours, cpu = (
-            1e6 * timed(functools.partial(side, rows))[0] / len(rows) for side in sides.values()
+            1e6 * timed(functools.partial(side, rows), budget)[0] / len(rows)
+            for side in sides.values()
         )
         yield Result(f"{case}: {label}", "cuexplain on all CPU cores", ours, cpu, 1, "µs/row")
         if has_shap_cuda() and (

@@ -101,42 +101,55 @@ def has_shap_cuda() -> bool:
     return installed("shap") and "cuda" in backends.names
 
 
-def gpu_models(quick: bool) -> Iterator[tuple[str, str, Any, np.ndarray]]:
-    X, y = data.synthetic(20_000 if quick else 200_000, 30)
-    for trees, depth in [(10, 3), (100, 6), (100, 8)]:
-        if installed("xgboost"):
-            model = models.fit("XGBoost", X, y, trees, depth, device="cuda")
-            yield title("XGBoost", "synthetic", trees, depth), "XGBoost", model, X
-        else:
-            model = models.fit("Random forest", X[:8000], y[:8000], trees, depth, n_jobs=-1)
-            yield title("Random forest", "synthetic", trees, depth), "Random forest", model, X
+def gpu_model(shape: int | str, quick: bool) -> tuple[str, str, Any, np.ndarray]:
+    """A title, family, model and rows, for a depth, ``"leaf-wise"`` or ``"forest"``.
+
+    scikit-learn alone can fit each. XGBoost is taken where it is installed, for its GPU code.
+    """
+    X, y = data.synthetic(1000 if quick else 200_000, 30)
+    trees, family = 3 if quick else 100, "HistGradientBoosting"
+    if shape == "forest":
+        family, trees = "Random forest", 2 if quick else 20
+        model = models.fit(family, X[:8000], y[:8000], trees, None, n_jobs=-1)
+        return title(family, "synthetic", trees, None), family, model, X
+    if isinstance(shape, str):
+        model = models.fit(family, X[:50_000], y[:50_000], trees, None, max_leaf_nodes=127)
+        return f"{family} {trees} x 127 leaves, synthetic", family, model, X
+    if installed("xgboost"):
+        family = "XGBoost"
+        model = models.fit(family, X, y, trees, shape, device="cuda")
+    else:
+        model = models.fit(family, X[:50_000], y[:50_000], trees, shape, min_samples_leaf=1)
+    return title(family, "synthetic", trees, shape), family, model, X
 
 
 def run_gpu(quick: bool = False) -> Iterator[Result]:
     import cupy
 
-    n_rows = 20_000 if quick else 1_000_000
-    for case, family, model, X in gpu_models(quick):
+    budget = 0 if quick else 1
+    for shape in (6, 8, "leaf-wise", "forest"):
+        case, family, model, X = gpu_model(shape, quick)
+        n_rows = 500 if quick else 200_000 if shape == "forest" else 1_000_000
         explain, rows = models.ours(model, device="cuda", n_jobs=None), data.repeated(X, n_rows)
         want = models.ours(model)(X[:256])
         check_agreement(want, explain(X[:256]), 2e-6)
-        ours = 1e6 * timed(functools.partial(explain, rows))[0] / n_rows
-        cpu = per_row(models.ours(model, n_jobs=None), X, 0.3)
+        ours = 1e6 * timed(functools.partial(explain, rows), budget)[0] / n_rows
+        cpu = per_row(models.ours(model, n_jobs=None), X, 0.3 * budget)
         yield Result(case, "cuexplain on all CPU cores", ours, cpu, 1, "µs/row")
 
         ready = cuexplain.TreeExplainer(model, device="cuda")
-        seconds = timed(functools.partial(ready.shap_values, cupy.asarray(rows)))[0]
+        seconds = timed(functools.partial(ready.shap_values, cupy.asarray(rows)), budget)[0]
         steps = n_rows * int((ready.ensemble.nodes.left >= 0).sum())
-        note = f"{steps / seconds:.2g} node-rows a second"
+        note = f"{steps / seconds:.2g} split-rows a second"
         yield Result(
-            f"{case}, device rows", "1e11 node-rows a second", seconds, steps / 1e11, 1, note=note
+            f"{case}, device rows", "3e11 split-rows a second", seconds, steps / 3e11, 1, note=note
         )
         if family == "XGBoost":
             peer = models.library(family, model)
             check_agreement(want, peer(X[:256]))
             assert_on_gpu(model)
             yield Result(
-                case, "XGBoost on the GPU", ours, per_row(peer, X, most=n_rows), 5, "µs/row"
+                case, "XGBoost on the GPU", ours, per_row(peer, X, most=n_rows), 10, "µs/row"
             )
         if has_shap_cuda():
             peer = models.shap(model, gpu=True)

@@ -2,8 +2,6 @@ import itertools
 
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -115,7 +113,10 @@ def test_positions_out_of_range_are_refused():
 
 def first_column(values, dtype, library="pandas"):
     if library == "polars":
-        return pl.DataFrame({"a": pl.Series(values, dtype=dtype)})
+        pl = pytest.importorskip("polars")
+        return pl.DataFrame({"a": pl.Series(values, dtype=dtype and getattr(pl, dtype))})
+    if library == "pandas on arrow":
+        dtype = pd.ArrowDtype(pytest.importorskip("pyarrow").type_for_alias(dtype))
     frame = pd.DataFrame({"a": pd.Series(values, dtype=dtype)})
     return frame.to_numpy() if library == "numpy" else frame
 
@@ -140,10 +141,10 @@ def cells(table):
         ([True, np.nan], [False, np.nan], object, "pandas"),
         ([None], ["y", None], object, "pandas"),
         ([None], ["y", None], "string", "pandas"),
-        (["x", None], ["y", None], pd.ArrowDtype(pa.string()), "pandas"),
-        ([None], ["y", None], pl.String, "polars"),
-        ([1.0], [2.0, np.nan], pl.Float64, "polars"),
-        ([1.0], [2.0, None], pl.Float64, "polars"),
+        (["x", None], ["y", None], "string", "pandas on arrow"),
+        ([None], ["y", None], "String", "polars"),
+        ([1.0], [2.0, np.nan], "Float64", "polars"),
+        ([1.0], [2.0, None], "Float64", "polars"),
     ],
 )
 def test_the_model_gets_the_very_cells_that_were_given(background, values, dtype, library):

@@ -82,6 +82,16 @@ def test_a_function_gets_cudf_frames(has_category, cudf):
     np.testing.assert_allclose(to_host(found), wanted, atol=1e-9)
 
 
+def test_float32_frames_stay_float32(cudf):
+    frame = cudf.from_pandas(NUMBERS.astype("float32"))
+    table = as_table(frame)
+    matrix = Schema.of(table).encode(table)
+    assert matrix.dtype == np.float32
+    pd.testing.assert_frame_equal(
+        Schema.of(table).decode(matrix).to_pandas(), frame.to_pandas().reset_index(drop=True)
+    )
+
+
 def test_results_come_from_the_rmm_pool(cudf):
     statistics = pytest.importorskip("rmm.statistics")
     explainer = cuexplain.TreeExplainer(DecisionTreeRegressor(max_depth=3).fit(NUMBERS, TARGET))

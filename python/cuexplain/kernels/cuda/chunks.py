@@ -45,7 +45,7 @@ def run_chunks(
     result_bytes = sum(math.prod(result.shape[1:]) * result.itemsize for result in results)
     size = min(
         device.free_bytes() / (4 * _STREAMS * (row_bytes + result_bytes)),
-        _CHUNK_STEPS / (row_steps + 1),
+        max(TILE, _CHUNK_STEPS / (row_steps + 1)),
     )
 
     if is_device_array(results[0]):
