@@ -155,3 +155,9 @@ def test_unseen_categories_are_noted(command, booster):
     found = command(booster[0], "rows.csv")
     assert found.iloc[0].equals(found.iloc[1])
     assert "Row 1 of rows.csv has 'north' in column 'region', a category that" in command.messages
+
+
+def test_thousands_of_columns(command, loans, booster):
+    surplus = pd.DataFrame(np.ones((5, 3000), int)).add_prefix("x")
+    surplus.join(loans[0]).to_csv("rows.csv")
+    assert_allclose(command(booster[0], "rows.csv"), booster[1][:5], atol=1e-10)

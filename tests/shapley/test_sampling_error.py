@@ -47,6 +47,72 @@ def test_95_percent_intervals_cover_the_truth_about_that_often(kind, width, n_ba
     assert 0.91 <= np.mean(covered) <= 0.98
 
 
+class Rules:
+    """Like a boosted model: a sum of rules on at most 20 columns, however many there are."""
+
+    def __init__(self, width):
+        rng = np.random.default_rng(0)
+        sizes = [1] * 8 + [2] * 8 + [3] * 8 + [4] * 4
+        self.rules = [(rng.choice(min(width, 20), k, replace=False), rng.normal()) for k in sizes]
+
+    def __call__(self, rows):
+        signs = rows[:, :20] > 0
+        return sum(worth * signs[:, columns].all(axis=1) for columns, worth in self.rules)
+
+    def values(self, X, background):
+        values = np.zeros(X.shape)
+        for columns, worth in self.rules:
+            found = shapley(lambda Z: (Z > 0).all(1) * 1.0, X[:, columns], background[:, columns])
+            values[:, columns] += worth * found.reshape(len(X), -1)
+        return values
+
+
+@pytest.mark.parametrize(
+    ("kind", "width", "n_background", "n_seeds"),
+    [
+        (PermutationExplainer, 10, 1, 30),
+        (PermutationExplainer, 60, 3, 20),
+        (PermutationExplainer, 200, 1, 30),
+        (PermutationExplainer, 200, 10, 10),
+        (KernelExplainer, 16, 1, 30),
+        (KernelExplainer, 100, 3, 15),
+        (KernelExplainer, 600, 3, 12),
+        (KernelExplainer, 2000, 2, 8),
+    ],
+)
+def test_intervals_cover_the_few_features_that_matter(kind, width, n_background, n_seeds):
+    model, found = Rules(width), []
+    for seed in range(n_seeds):
+        rows = np.random.default_rng(seed).normal(size=(1 + n_background, width))
+        result = kind(model, rows[1:], random_state=seed)(rows[:1])
+        truth = model.values(rows[:1], rows[1:])
+        found.append([truth, abs(result.values - truth), result.error_std])
+    truth, error, stated = np.concatenate(found, axis=1)
+    matters = abs(truth) > 1e-9
+    assert (error <= 1.96 * stated + 1e-9)[matters].mean() >= 0.9
+    assert (stated[error > 1e-9] > 1e-6).all()
+    assert np.linalg.norm(stated[matters]) < 2.5 * np.linalg.norm(error[matters])
+    assert np.linalg.norm(stated) < 5 * np.linalg.norm(error)
+
+
+def test_two_orders_that_agree_by_chance_still_state_an_error():
+    agreed = 0
+    for seed in range(20):
+        explainer = PermutationExplainer(
+            lambda rows: rows[:, :3].prod(axis=1), np.zeros((1, 30)), random_state=seed
+        )
+        result = explainer(np.ones((1, 30)), max_evals=120)
+        agreed += 0 in result.values[0, :3]
+        assert (result.error_std[0, :3] > 1e-3).all()
+    assert agreed
+
+
+@pytest.mark.parametrize("kind", [KernelExplainer, PermutationExplainer])
+def test_an_additive_model_has_no_error(kind):
+    _, background, X = problem(200, 2, 1)
+    assert kind(lambda rows: np.sin(rows).sum(axis=1), background)(X).error_std.max() < 1e-9
+
+
 def test_intervals_cover_under_the_logit_link():
     model, background, X = problem(12, 5, 4)
 

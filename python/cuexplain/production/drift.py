@@ -116,7 +116,8 @@ class DriftMonitor:
         shape = current.shape[:2]
         effect, p_value = np.empty(shape), np.empty(shape)
         for cell in np.ndindex(shape):
-            effect[cell], p_value[cell] = _compare(reference[cell], current[cell], slack[cell])
+            samples = reference[cell], current[cell]
+            effect[cell], p_value[cell] = _compare(*samples, slack.item(cell))
         p_value = np.minimum(1, p_value * p_value.size)
         drifted = (p_value <= self.alpha) & (effect >= self.min_effect)
 

@@ -36,7 +36,7 @@ class Design:
         (pairs + 1, seats): values from the contrasts followed by the game's total. None for the
         prefixes of one order, whose values are the steps between them.
     residuals
-        (pairs + 1, any): the squares of what this gives add up to a value's variance.
+        (pairs + 1, pairs): the squares of what this gives add up to a typical value's variance.
     """
 
     n_seats: int
@@ -61,14 +61,6 @@ class Design:
             return contrasts @ self.solver
         xp = array_module(contrasts)
         return xp.diff(xp.concatenate([-contrasts[:, -1:], contrasts], axis=1), axis=1) / 2
-
-    def variance(self, contrasts: Array) -> Array | None:
-        """For each game, the variance of any one of its values; None if one game cannot tell."""
-        if self.is_exact:
-            return array_module(contrasts).zeros(len(contrasts))
-        if self.residuals is None:
-            return None
-        return ((contrasts @ self.residuals) ** 2).sum(axis=1)
 
 
 @dataclass(frozen=True)

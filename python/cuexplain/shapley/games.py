@@ -18,6 +18,7 @@ from cuexplain.core.errors import ModelError
 from cuexplain.explain.mixer import Mixer, check_outputs
 from cuexplain.shapley.background_explainer import CELLS
 from cuexplain.shapley.designs import Design, Plan, pairwise_values
+from cuexplain.shapley.sampling_error import order_variance, regression_variance, widened
 
 _GPU_CELLS = 4 * CELLS  # a GPU needs larger arrays to hide its launches
 
@@ -113,6 +114,12 @@ class Games:
         seen[:, :, 1:] = xp.diff(seen, axis=2)
         return seen > 0
 
+    def _shares(self, opponents: Array) -> Array:
+        """What each game weighs in its row's values."""
+        return (
+            array_module(opponents).ones(len(opponents)) if self.logit else self.weights[opponents]
+        )
+
     def _play(
         self, rows: Array, opponents: Array, active: Array, design: Design, repeats: int
     ) -> tuple[Array, Array]:
@@ -131,20 +138,27 @@ class Games:
         contrasts = contrasts.reshape(n_plays * n_outputs, -1)
         seated = xp.zeros((n_plays, n_outputs, n_seats + 1))
         seated[:, :, :-1] = design.values(contrasts).reshape(n_plays, n_outputs, n_seats)
-        values = xp.take_along_axis(seated, seats[:, None], axis=2)
-        values = values.reshape(len(active), repeats, n_outputs, -1)
+        values = _by_player(seated, seats, repeats)
+        if design.is_exact:
+            variance = xp.zeros_like(values[:, 0])
+        elif design.residuals is not None:
+            seated[:, :, :-1] = regression_variance(design, contrasts).reshape(n_plays, -1, n_seats)
+            freedom = repeats * (design.n_pairs + 1 - n_seats)
+            variance = _by_player(seated, seats, repeats).mean(axis=1)
+            variance = widened(variance, freedom, self._shares(opponents[::repeats]))
+        elif repeats > 1:
+            sums = outcomes[..., 0] + outcomes[..., 1] - (full + empty)[:, :, None]
+            ends = xp.zeros((n_plays, n_outputs, 1))
+            seated[:, :, :-1] = xp.diff(xp.concatenate([ends, sums, ends], axis=2), axis=2) / 2
+            variance = order_variance(values, _by_player(seated, seats, repeats), active[:, None])
+            variance = widened(variance, repeats - 1, self._shares(opponents[::repeats]))
+        else:
+            variance = xp.where(active[:, None], np.nan, 0.0)
 
         # A design may have more seats than players. What the empty ones got is known to be noise.
         active, count = active[:, None], active.sum(axis=1)[:, None, None]
         lost = (full - empty).reshape(len(active), repeats, n_outputs) - values.sum(axis=3)
         values += (lost / count)[..., None] * active[:, None]
-        variance = design.variance(contrasts)
-        if variance is not None:
-            variance = variance.reshape(len(active), repeats, n_outputs, 1).mean(axis=1) * active
-        elif repeats > 1:
-            variance = values.var(axis=1, ddof=1)
-        else:
-            variance = xp.where(active, np.nan, 0.0)
         mean = values.mean(axis=1)
         if not self.interactions:
             return mean, variance / repeats
@@ -191,6 +205,12 @@ class Games:
             check_outputs(outcomes, self._base)
             mean += (self.weights[part] @ outcomes.reshape(count, -1)).reshape(mean.shape)
         return logit(mean)
+
+
+def _by_player(seated: Array, seats: Array, repeats: int) -> Array:
+    """(games, repeats, outputs, players) from (games * repeats, outputs, seats)."""
+    found = array_module(seated).take_along_axis(seated, seats[:, None], axis=2)
+    return found.reshape(-1, repeats, *found.shape[1:])
 
 
 def _hashed(state: Array, counter: Array) -> Array:
