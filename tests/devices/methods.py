@@ -31,6 +31,11 @@ def linear(forest, rows, **options):
     return cx.LinearExplainer(Ridge().fit(np.eye(4), np.arange(4)), rows, **options)
 
 
+def counterfactuals(forest, rows, **options):
+    made = cx.CounterfactualExplainer(function, rows, **options)
+    return lambda: np.array(len(made(rows[:1], (1, 2))[0]))
+
+
 METHODS = {
     "paths": explainer(lambda forest, rows, **options: cx.TreeExplainer(forest, **options)),
     "background": explainer(cx.TreeExplainer),
@@ -44,6 +49,12 @@ METHODS = {
         lambda anchors: np.array([anchor.precision for anchor in anchors]),
         threshold=0,
     ),
+    "integrated": explainer(of_function(cx.IntegratedGradients)),
+    "surrogate": call(
+        lambda rows, **options: cx.surrogate_tree(function, rows, **options),
+        lambda surrogate: np.array(surrogate.fidelity),
+    ),
+    "counterfactuals": counterfactuals,
     "dependence": call(
         lambda rows, **options: cx.partial_dependence(function, rows, 0, **options),
         lambda effect: effect.average,

@@ -53,7 +53,7 @@ def run_out_of_memory(emulator, monkeypatch):
     monkeypatch.setattr(emulator.ndarray, "__init__", fail_once)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "integrated"])
 def test_auto_warns_and_answers_from_the_cpu_and_cuda_raises(
     name, forest, X, emulator, monkeypatch
 ):
