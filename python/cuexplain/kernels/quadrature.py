@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,7 @@ class Passes(Resident):
 
 
 @functools.cache
-def _rules(points: int, lanes: int) -> np.ndarray:
+def gauss_rules(points: int, lanes: int) -> np.ndarray:
     """Gauss-Legendre on [0, 1], dealt evenly to as few passes as will hold it."""
     roots, weights = np.polynomial.legendre.leggauss(points)
     n_passes = -(-points // lanes)
@@ -48,16 +49,19 @@ def _rules(points: int, lanes: int) -> np.ndarray:
     return rules
 
 
-def plan_passes(trees: Trees, lanes: int, banzhaf: bool) -> Passes:
+def plan_passes(
+    trees: Trees, lanes: int, banzhaf: bool, chosen: np.ndarray | None = None
+) -> Passes:
     """With ``k`` distinct players on a path, ``ceil(k / 2)`` points integrate a tree exactly.
 
-    Banzhaf values are the same integrand at 1/2, which is the one-point rule.
+    Banzhaf values are the same integrand at 1/2, which is the one-point rule. ``chosen`` says
+    which trees to walk, if not all.
     """
     points = np.ones_like(trees.output) if banzhaf else (trees.players_on_path + 1) // 2
     distinct, which = np.unique(points, return_inverse=True)
-    rules = [_rules(int(count), lanes) for count in distinct]
+    rules = [gauss_rules(int(count), lanes) for count in distinct]
     first_rule = starts_of([len(rule) for rule in rules])
-    per_tree = np.diff(first_rule)[which]
+    per_tree = np.diff(first_rule)[which] * (1 if chosen is None else chosen)
     tree = np.repeat(np.arange(len(points)), per_tree)
     nth = np.arange(len(tree)) - starts_of(per_tree)[tree]
     stacked = np.concatenate([*rules, np.zeros((0, 2, lanes))])
@@ -75,6 +79,15 @@ def short_ranges(work: np.ndarray, steps: float, threads: int) -> list[tuple[int
     """Runs of items for ``threads`` to share, each brief enough for Ctrl-C. ``steps`` is in all."""
     parts = min(len(work), threads * max(1, int(steps / (threads * BRIEF_STEPS) + 1)))
     return list(itertools.pairwise(np.unique(even_ranges(work, parts)).tolist()))
+
+
+def ranges_within(sizes: np.ndarray, limit: int) -> Iterator[slice]:
+    """The longest runs of items whose sizes fit in ``limit``; an item that does not is alone."""
+    first, ends = 0, starts_of(sizes)
+    while first < len(sizes):
+        last = max(first + 1, int(np.searchsorted(ends, ends[first] + limit, "right")) - 1)
+        yield slice(first, last)
+        first = last
 
 
 def even_ranges(work: np.ndarray, parts: int) -> np.ndarray:

@@ -15,7 +15,7 @@ __all__ = ["run_chunks"]
 Load = Callable[[slice], tuple[np.ndarray, np.ndarray]]
 Work = Callable[..., None]
 
-_CHUNK_BYTES = 16 * MIB  # of one thread's working arrays; more leaves the cache for no gain
+CHUNK_BYTES = 16 * MIB  # of one thread's working arrays; more leaves the cache for no gain
 _ALL_THREADS_BYTES = 192 * MIB
 _THREAD_STEPS = 1e6  # a thread must repay its start
 
@@ -45,7 +45,7 @@ def run_chunks(
     )
     tiles = -(-n_rows // TILE)
     within = threads if tiles < 2 * threads else 1
-    memory = min(_CHUNK_BYTES, _ALL_THREADS_BYTES // threads)
+    memory = min(CHUNK_BYTES, _ALL_THREADS_BYTES // threads)
     most = max(1, int(min(memory / (row_bytes + 1), BRIEF_STEPS / (row_steps + 1))) // TILE)
     workers = threads // within
     rounds = max(-(-tiles // (most * workers)), 4 if workers > 1 else 1)

@@ -103,15 +103,22 @@ def block_goes_left(split: Any, bits: np.ndarray, ranks: np.ndarray, row: int) -
     return (word >> (rank & 31)) & 1 == 1 - split.low
 
 
-def sum_trees(trees: Trees, ranks: np.ndarray, n_rows: int) -> np.ndarray:
-    """The sum of each row's leaves, less ``trees.expected``, as (rows, outputs)."""
+def sum_trees(
+    trees: Trees, ranks: np.ndarray, n_rows: int, chosen: np.ndarray | None = None
+) -> np.ndarray:
+    """The sum of each row's leaves, less ``trees.expected``, as (rows, outputs).
+
+    ``chosen`` numbers the trees to sum, if not all.
+    """
+    chosen = np.arange(len(trees.output)) if chosen is None else chosen
     sums = np.zeros((n_rows, trees.n_outputs))
     scratch = (
         np.empty((3, TILE), np.uint32),
         np.empty(2 * trees.depth + 2, np.int64),
         np.empty(BLOCK),
     )
-    _sum_trees(trees.splits, trees.category_bits, trees.starts, trees.output, ranks, scratch, sums)
+    model = (trees.splits, trees.category_bits, trees.starts, trees.output)
+    _sum_trees(*model, chosen, ranks, scratch, sums)
     return sums
 
 
@@ -121,6 +128,7 @@ def _sum_trees(
     bits: np.ndarray,
     starts: np.ndarray,
     output: np.ndarray,
+    chosen: np.ndarray,
     ranks: np.ndarray,
     scratch: tuple,
     sums: np.ndarray,
@@ -128,7 +136,7 @@ def _sum_trees(
     walkers, reached, leaves = scratch
     for tile in range(ranks.shape[0]):
         x, out = ranks[tile], sums[tile * TILE : (tile + 1) * TILE]
-        for tree in range(len(output)):
+        for tree in chosen:
             root, end, k = starts[tree], starts[tree + 1], np.uint64(output[tree])
             if end - root > _SPLITS_WORTH_A_WALK * min(BLOCK, len(out)):
                 _walk(splits, bits, root, x, walkers, out, k)

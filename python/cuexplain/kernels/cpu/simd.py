@@ -88,6 +88,19 @@ def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
 
 
 @intrinsic
+def item(typing: Any, array: Any, offset: Any) -> Any:
+    """One item of a contiguous array of any shape, at a flat ``offset``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return builder.load(
+            builder.gep(data, [context.cast(builder, values[1], offset, types.intp)])
+        )
+
+    return array.dtype(array, offset), generate
+
+
+@intrinsic
 def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(
@@ -95,6 +108,20 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
         )
 
     return (types.none(array, offset, vector), generate) if vector.dtype == array.dtype else None
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at a flat ``offset``, which may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature.args, values, Vector(types.uint8, 1))
+        pointer = builder.bitcast(address, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])  # data to read, into L2
+
+    return types.none(array, offset), generate
 
 
 @intrinsic(prefer_literal=True)
@@ -110,13 +137,13 @@ def splat(typing: Any, like: Any, value: Any, count: Any) -> Any:
 
 @intrinsic
 def widen(typing: Any, vector: Any) -> Any:
-    """A vector of floats as float64."""
-    wide = Vector(types.float64, vector.count)
+    """A vector of floats as float64, or of unsigned integers as uint32."""
+    is_float = isinstance(vector.dtype, types.Float)
+    wide = Vector(types.float64 if is_float else types.uint32, vector.count)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return (
-            values[0] if vector == wide else builder.fpext(values[0], context.get_value_type(wide))
-        )
+        extend = builder.fpext if is_float else builder.zext
+        return values[0] if vector == wide else extend(values[0], context.get_value_type(wide))
 
     return wide(vector), generate
 
@@ -137,6 +164,19 @@ def select(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
         )
 
     return vector(bits, chosen, other), generate
+
+
+@intrinsic
+def where_greater(typing: Any, vector: Any, limit: Any, value: Any) -> Any:
+    """``value`` in the lanes that exceed ``limit`` as signed integers, and 0 in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sides = zip(values, signature.args, strict=True)
+        lanes, limits, chosen = (_broadcast(context, builder, *side, vector) for side in sides)
+        is_greater = builder.icmp_signed(">", lanes, limits)
+        return builder.select(is_greater, chosen, ir.Constant(chosen.type, None))
+
+    return vector(vector, limit, value), generate
 
 
 @intrinsic
@@ -170,6 +210,30 @@ def total(typing: Any, vector: Any) -> Any:
         return builder.extract_element(value, _I32(0))
 
     return vector.dtype(vector), generate
+
+
+@intrinsic
+def transpose(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four vectors of an even length as a tuple of their columns, each a vector of four."""
+    columns = types.UniTuple(Vector(a.dtype, 4), a.count)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def pick(left: Any, right: Any, lanes: list[int]) -> Any:
+            indices = ir.Constant(ir.VectorType(_I32, len(lanes)), lanes)
+            return builder.shuffle_vector(left, right, indices)
+
+        # Shuffles within 128 bits, then of whole 128 bits: each is one instruction anywhere.
+        n, found = a.count, []
+        pairs = [lane + side for lane in range(0, n, 2) for side in (0, n)]
+        zipped = [
+            [pick(*rows, [lane + odd for lane in pairs]) for rows in (values[:2], values[2:])]
+            for odd in range(2)
+        ]
+        for lane in range(0, n, 2):
+            found += [pick(*halves, [lane, lane + 1, n + lane, n + lane + 1]) for halves in zipped]
+        return context.make_tuple(builder, columns, found)
+
+    return columns(a, b, c, d), generate
 
 
 @intrinsic

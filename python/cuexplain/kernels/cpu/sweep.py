@@ -77,6 +77,9 @@ def sweep(
 
     run_threads(sweep_part, range(threads), threads)
     if pairs is not None:
-        return credit, sum_trees(trees, ranks, n_rows)
+        walked = np.searchsorted(
+            trees.starts, passes.records["root"][passes.records["output"] >= 0]
+        )
+        return credit, sum_trees(trees, ranks, n_rows, walked)
     by_row = (sums[0] if threads == 1 else sums.sum(axis=0)).transpose(0, 2, 1)
     return credit, by_row.reshape(tiles * width, trees.n_outputs)[:n_rows]

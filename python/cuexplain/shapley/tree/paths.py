@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from cuexplain import kernels
+from cuexplain.core.batching import MIB, thread_count
 from cuexplain.core.device import Array
-from cuexplain.kernels.cpu import oblivious
-from cuexplain.kernels.quadrature import plan_passes
+from cuexplain.core.memo import Memo
+from cuexplain.kernels.cpu import subtrees
+from cuexplain.kernels.cpu.fill import fill_by_sweep
+from cuexplain.kernels.cpu.tables import GROWTH, Tables, lay_out, look_up
+from cuexplain.kernels.quadrature import plan_passes, ranges_within
 from cuexplain.kernels.trees import Trees
+from cuexplain.models.compiled import CompiledModel
 from cuexplain.shapley.tree.game import Emit, Game, Job, Stage
+
+# Past this, another pass over the rows costs little beside the look-ups, so memory is not worth it.
+_MOST_TABLE_BYTES = 256 * MIB
 
 
 class PathGame(Game):
+    """The sweep, or on the CPU tables for the trees that repay them, in ``budget`` bytes."""
+
+    def __init__(self, model: CompiledModel, trees: Trees, budget: int = _MOST_TABLE_BYTES) -> None:
+        super().__init__(model, trees)
+        self.budget = min(budget, _MOST_TABLE_BYTES)
+        self._cuts, self._kept = Memo(1), Memo(1)
+
     def base_values(self, y: Array | None) -> np.ndarray:
         return self.intercept  # type: ignore[no-any-return]
 
@@ -23,28 +39,56 @@ class PathGame(Game):
         return len(self.trees.splits)
 
     def stages(self, job: Job) -> Iterator[Stage]:
-        twin, trees, pairs = kernels.twin("sweep", job.device), self.trees, self.pairs(job)
+        trees = self.trees
+        n_rows = 0 if job.device.is_gpu else subtrees.rows_to_plan_for(trees, job.n_rows, 4)
+        if not n_rows:
+            yield self._sweep_stage(job, trees, None)
+            return
+        key = (n_rows, job.interactions, job.banzhaf)
+        cut = self._cuts.get(
+            key,
+            lambda: subtrees.cut_for_paths(
+                trees, self.pairs(job), n_rows, job.banzhaf, self.budget // (8 * GROWTH)
+            ),
+        )
+        sizes = np.add.reduceat(cut.cells, trees.starts[:-1]) * 8 * GROWTH
+        if not sizes.all():
+            share = 1 - cut.is_tabled.mean()
+            yield dataclasses.replace(self._sweep_stage(job, trees, sizes == 0), share=share)
+        for some in ranges_within(sizes, self.budget) if sizes.any() else ():
+            yield self._table_stage(job, cut, some, key)
+
+    def _sweep_stage(self, job: Job, trees: Trees, chosen: np.ndarray | None) -> Stage:
+        twin, pairs = kernels.twin("sweep", job.device), self.pairs(job)
         lanes = twin.points_per_pass()
-        passes = self.memo.get((lanes, job.banzhaf), lambda: plan_passes(trees, lanes, job.banzhaf))
-
-        def sweep_stand_ins(stand_ins: Trees, ranks: Array, n_rows: int) -> Any:
-            walks = plan_passes(stand_ins, lanes, job.banzhaf)
-            return twin.sweep(stand_ins, walks, None, ranks, n_rows, None, 1)
-
-        lookup = None
-        if not (job.device.is_gpu or job.interactions) and oblivious.repays_lookup(
-            trees, job.n_rows
-        ):
-            key = ("lookup", job.banzhaf)
-            lookup = self.memo.get(key, lambda: oblivious.build_lookup(trees, sweep_stand_ins))
+        passes = self.memo.get(
+            (lanes, job.banzhaf, None if chosen is None else chosen.tobytes()),
+            lambda: plan_passes(trees, lanes, job.banzhaf, chosen),
+        )
 
         def run(ranks: Array, n_rows: int, threads: int, y: Any, emit: Emit) -> Array:
-            if lookup is None:
-                credit, sums = twin.sweep(trees, passes, pairs, ranks, n_rows, job.dtype, threads)
-            else:
-                credit, sums = oblivious.look_up(trees, lookup, ranks, n_rows)
+            credit, sums = twin.sweep(trees, passes, pairs, ranks, n_rows, job.dtype, threads)
             emit(credit, None)
             return sums
 
-        steps = int(passes.work[-1]) // 4 if lookup is None else len(lookup.slots)
-        yield Stage(run, self.credit_bytes(job), steps * (trees.depth // 2 + 1 if pairs else 1))
+        steps = int(passes.work[-1]) // 4 * (trees.depth // 2 + 1 if pairs else 1)
+        return Stage(run, self.credit_bytes(job), steps)
+
+    def _table_stage(self, job: Job, cut: subtrees.Cut, some: slice, key: tuple) -> Stage:
+        trees, pairs = self.trees, self.pairs(job)
+
+        def build() -> tuple[Tables, np.ndarray]:
+            tables = lay_out(trees, pairs, cut, some)
+            return tables, fill_by_sweep(
+                trees, pairs, tables, job.banzhaf, thread_count(job.n_jobs)
+            )
+
+        tables, cells = self._kept.get((*key, some.start), build)
+
+        def run(ranks: Array, n_rows: int, threads: int, y: Any, emit: Emit) -> Array:
+            credit, sums = look_up(trees, tables, cells, ranks, n_rows, threads)
+            emit(credit, None)
+            return sums
+
+        share = cut.is_tabled[trees.starts[some.start] : trees.starts[some.stop]].sum()
+        return Stage(run, self.credit_bytes(job), tables.steps, share / len(trees.splits))

@@ -1,0 +1,239 @@
+"""Chooses the bottom subtrees that get a table, by what each choice would cost.
+
+Values are sums over leaves, so a tree may be cut anywhere. All that a subtree's leaves give a row
+follows from the row's *key*: a bit for each player above, set if the row fails one of its splits,
+and a bit for each distinct test inside. An oblivious tree has one test a level, so it fits whole.
+
+Costs are in processor cycles for one row. They were fitted on Zen 3 with AVX2, and only decide
+which of several exact methods runs.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cuexplain.kernels.cpu.chunks import CHUNK_BYTES
+from cuexplain.kernels.cpu.simd import BLOCK, inlined, kernel
+from cuexplain.kernels.pairs import Pairs
+from cuexplain.kernels.trees import LEAF, Trees
+
+MOST_BITS = 14  # of a key
+MOST_LEVELS = 64  # above a subtree; each one copies its path
+QUAD = 4  # a table's lines are whole vectors of this many float64
+
+LOAD_CYCLES = 1.0  # to add one vector of a line
+TRANSPOSE_CYCLES = 2.0  # to hand one vector of sums to its slots
+_SUBTREE_CYCLES = 1.0
+_TEST_CYCLES = 0.1
+_MISS_CYCLES = 8.0  # for a vector's first use in a chunk of rows
+_CACHED_CELLS = 5000  # a table this large makes each load cost double
+_SLOWEST_LOAD = 6.0
+_WRITE_CYCLES = 6.0  # for each cell of a table, most of it to map fresh memory
+_SETUP_CYCLES = 150.0  # for each split in or above a subtree
+_PASS_CYCLES = 20.0  # for each slot, to go over the rows once more
+_SWEEP_SCALE = 0.65 if BLOCK > 8 else 1.0  # AVX-512 speeds up the sweep more than the look-ups
+_CYCLES_WORTH_A_SPLIT = 1000  # planning costs a few hundred for each split,
+_CYCLES_WORTH_A_PLAN = 1e7  # and a millisecond in all
+
+
+class FillCost(NamedTuple):
+    """Cycles to fill one line of a table."""
+
+    split_above: float
+    split_inside: float
+    vector_inside: float  # for each split inside and each vector of the line
+
+
+class Targets(NamedTuple):
+    """Split ``i`` gives credit to ``slots[starts[i]:starts[i + 1]]``, of ``n_slots`` in all."""
+
+    starts: np.ndarray
+    slots: np.ndarray
+    n_slots: int
+
+    @staticmethod
+    def of(trees: Trees, pairs: Pairs | None) -> Targets:
+        if pairs is not None:
+            return Targets(pairs.starts, pairs.slot, len(pairs.members))
+        return Targets(np.arange(len(trees.splits) + 1), trees.splits["slot"].copy(), trees.n_slots)
+
+
+@dataclass
+class Cut:
+    """Arrays by split. A subtree of ``size`` splits starts wherever that is not 0.
+
+    A size of 1 at a split whose left child is no leaf stands for its right leaf alone.
+    """
+
+    size: np.ndarray
+    cells: np.ndarray  # of the table that starts here
+    is_tabled: np.ndarray  # whether a table has the split's leaves
+    parent: np.ndarray
+    cycles: np.ndarray  # for all the leaves below, with a table or without
+
+    def drop(self, splits: np.ndarray) -> None:
+        self.size[splits] = self.cells[splits] = self.is_tabled[splits] = 0
+
+
+def rows_to_plan_for(trees: Trees, n_rows: int, split_cycles: float) -> int:
+    """``n_rows`` rounded, so that like jobs share their tables; 0 if planning would not repay.
+
+    ``split_cycles`` is about what a split costs a row without tables.
+    """
+    cycles = n_rows * split_cycles
+    if cycles < _CYCLES_WORTH_A_SPLIT or cycles * len(trees.splits) < _CYCLES_WORTH_A_PLAN:
+        return 0
+    return 1 << n_rows.bit_length() - 1
+
+
+def cut_for_paths(
+    trees: Trees, pairs: Pairs | None, n_rows: int, banzhaf: bool, most_cells: int
+) -> Cut:
+    """Tables for the whole of each tree where they beat the sweep, and none for the others."""
+    points = np.ones_like(trees.output) if banzhaf else (trees.players_on_path + 1) // 2
+    split_cycles = (1.3 + 0.9 * points) * (1 if pairs is None else 2.5) * _SWEEP_SCALE
+    typical = float(np.minimum(split_cycles, 15).mean())
+    fill, sizes = FillCost(1.5 * typical, typical, 0.0), np.diff(trees.starts)
+    cut = _cut_trees(trees, pairs, n_rows, fill, np.full(len(trees.splits), np.inf), most_cells)
+    gains = split_cycles * sizes - cut.cycles[trees.starts[:-1]]
+    is_swept = gains <= 0
+    if is_swept.any() and gains[~is_swept].sum() < _PASS_CYCLES * Targets.of(trees, pairs).n_slots:
+        is_swept[:] = True
+    elif -gains[is_swept].sum() < _PASS_CYCLES * Targets.of(trees, pairs).n_slots:
+        is_swept[:] = False
+    cut.drop(np.repeat(is_swept, sizes))
+    return cut
+
+
+def _cut_trees(
+    trees: Trees,
+    pairs: Pairs | None,
+    n_rows: int,
+    fill: FillCost,
+    untabled: np.ndarray,
+    most_cells: int,
+) -> Cut:
+    """The cheapest cut for ``n_rows`` in which no tree's tables have more than ``most_cells``.
+
+    ``untabled`` is the cost of each split's own leaves if they get no table.
+    """
+    count, targets = len(trees.splits), Targets.of(trees, pairs)
+    row_bytes = 8 * targets.n_slots + 12 * len(trees.edges.features)
+    rows = (float(n_rows), float(min(n_rows, CHUNK_BYTES / row_bytes)))
+    bits = MOST_BITS
+    while True:
+        (size, cells), parent = np.zeros((2, count), np.int64), np.full(count, -1)
+        cut = Cut(size, cells, np.zeros(count, bool), parent, np.zeros(count))
+        scratch = (
+            np.zeros(count, np.int64),
+            np.zeros(targets.n_slots, np.int64),
+            np.empty(MOST_BITS + 1, np.int64),
+        )
+        model = (trees.splits, trees.category_bits, targets.starts, targets.slots)
+        _cut(model, (*rows, *fill), bits, untabled, scratch, tuple(vars(cut).values()))
+        if np.add.reduceat(cells, trees.starts[:-1]).max() <= most_cells:
+            return cut
+        bits -= 1
+
+
+@inlined
+def opposite(split: Any) -> tuple[int, int]:
+    """The ``low`` and ``span`` of the test that sends every row the other way."""
+    low, span = np.int64(split.low), np.int64(split.span)
+    if split.words:
+        return 1 - low, span
+    return (low + span + 1) & 0xFFFFFFFF, 0xFFFFFFFE - span
+
+
+@kernel
+def find_test(
+    splits: np.ndarray, bits: np.ndarray, index: int, seen: np.ndarray, count: int
+) -> int:
+    """Which of the splits ``seen[:count]`` parts the rows as this one does; ``count`` if none."""
+    split = splits[index]
+    low, span = opposite(split)
+    for nth in range(count):
+        other = splits[seen[nth]]
+        if other.feature != split.feature or other.words != split.words:
+            continue
+        if split.words:
+            is_same = split.words < 255  # a longer set does not record its length
+            for word in range(split.words):
+                is_same &= bits[split.span + word] == bits[other.span + word]
+        else:
+            is_same = other.low == split.low and other.span == split.span
+            is_same |= other.low == low and other.span == span
+        if is_same:
+            return nth
+    return count
+
+
+@kernel
+def _price(model: tuple, rates: tuple, root: int, size: int, most_bits: int, scratch: tuple) -> Any:
+    """The cycles and the cells of one table; no cells if its key is too long."""
+    splits, bits, starts, slots = model
+    n_rows, chunk_rows, fill_above, fill_inside, fill_vector = rates
+    _, stamps, seen = scratch
+    known, level = np.int64(splits[root].known), splits[root].edge // 2
+    if level > MOST_LEVELS:
+        return np.inf, 0
+    has_pairs = len(slots) > len(splits)
+    columns, tests = 1 + (known * (known + 1) // 2 if has_pairs else known), np.int64(0)
+    stamp = 2 * root + 1 + (size > 1)
+    for index in range(root, root + size):
+        if find_test(splits, bits, index, seen, tests) == tests:
+            seen[tests] = index
+            tests += 1
+        if known + tests > most_bits:
+            return np.inf, 0
+        for entry in range(starts[index], starts[index + 1]):
+            if max(splits[index].position, entry - starts[index]) >= known:
+                columns += stamps[slots[entry]] != stamp
+                stamps[slots[entry]] = stamp
+    lines, vectors = 1 << known + tests, (columns + QUAD - 1) // QUAD
+    cells = lines * vectors * QUAD
+    load = min(LOAD_CYCLES * (1 + cells / _CACHED_CELLS), _SLOWEST_LOAD) + _MISS_CYCLES * lines / (
+        lines + chunk_rows
+    )
+    look_up = vectors * (load + TRANSPOSE_CYCLES) + (min(level, 2 * known) + tests) * _TEST_CYCLES
+    line = level * fill_above + size * (fill_inside + vectors * fill_vector)
+    fill = lines * line + cells * _WRITE_CYCLES + (level + size) * _SETUP_CYCLES
+    return _SUBTREE_CYCLES + look_up + fill / n_rows, cells
+
+
+@kernel
+def _cut(
+    model: tuple, rates: tuple, most_bits: int, untabled: np.ndarray, scratch: tuple, cut: tuple
+) -> None:
+    splits, below = model[0], scratch[0]  # below: a subtree's splits, or 0 if its key is too long
+    size, cells, is_tabled, parent, cycles = cut
+    for index in range(len(splits) - 1, -1, -1):
+        split, count, fits = splits[index], np.int64(1), True
+        if split.right_kind == LEAF:
+            cycles[index], own_cells = _price(model, rates, index, count, most_bits, scratch)
+            if cycles[index] < untabled[index]:
+                size[index], cells[index] = 1, own_cells
+            else:
+                cycles[index] = untabled[index]
+            below[index] = own_cells > 0 and split.left_kind == LEAF
+        for side in range(2):
+            if (split.right_kind if side else split.left_kind) != LEAF:
+                child = np.int64(split.right) if side else index + 1
+                parent[child] = index
+                cycles[index] += cycles[child]
+                count += below[child]
+                fits &= below[child] > 0
+        if fits and count > 1:
+            whole, whole_cells = _price(model, rates, index, count, most_bits, scratch)
+            below[index] = count if whole_cells else 0
+            if whole < cycles[index]:
+                cycles[index], size[index], cells[index] = whole, count, whole_cells
+    end = 0
+    for index in range(len(splits)):
+        if index < end:
+            size[index] = cells[index] = 0
+        end = max(end, index + size[index])
+        is_tabled[index] = index < end
