@@ -40,7 +40,7 @@ def test_path_dependent(seed, device):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_interventional(seed, device):
-    """One row takes lists, and 150 take tables."""
+    """On CUDA, one row takes lists and 150 take tables. The CPU's are in test_tables.py."""
     ensemble, predict, X, background, weights = case(seed, n_rows=[1, 9, 150][seed % 3])
     groups, player_of = GROUPINGS[seed // 8 % 2]
     explainer = TreeExplainer(
@@ -183,21 +183,3 @@ def test_pieces_within_a_small_budget_give_the_same_values(device):
     assert_close(pieces.shap_values(X), whole, 1e-12)
     halves = [TreeExplainer(ensemble, half).shap_values(X[:2]) for half in np.split(background, 2)]
     assert_close(whole[:2], np.mean(halves, axis=0), 1e-12)
-
-
-def test_oblivious_trees_by_look_up():
-    rng = np.random.default_rng(1)
-
-    def grow(tests):
-        if not tests:
-            return rng.choice([0, rng.random()]), rng.choice([0, rng.normal()])
-        return *tests[0], grow(tests[1:]), grow(tests[1:])
-
-    levels = [
-        [(rng.integers(COLUMNS), rng.integers(6), rng.random() < 0.5) for _ in range(d)]
-        for d in (5, 4, 1, 5)
-    ]
-    ensemble = exact.ensemble_of([grow(tests) for tests in levels], COLUMNS, 2, [0, 1, 0, 1])
-    X = exact.awkward_rows(rng, 300, COLUMNS)
-    explainer = TreeExplainer(ensemble)
-    check_all(explainer, X, exact.path_game(ensemble, X, range(COLUMNS)), 1e-10)

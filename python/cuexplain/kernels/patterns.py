@@ -13,9 +13,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuexplain.core.batching import MIB, batches, run_threads
-from cuexplain.kernels.cpu.keys import collect_keys
+from cuexplain.kernels.cpu.keys import TERMS_AT_ONCE, collect_keys
+from cuexplain.kernels.cpu.simd import aligned_zeros
 from cuexplain.kernels.nodes import starts_of
-from cuexplain.kernels.quadrature import short_ranges
+from cuexplain.kernels.quadrature import ranges_within, short_ranges
 from cuexplain.kernels.resident import Resident
 from cuexplain.kernels.trees import LEAF, Trees
 
@@ -42,7 +43,7 @@ class Piece:
 class Patterns(Resident):
     """One piece's lists. Split ``first_split + i`` has ``counts[i]`` entries from ``starts[i]``.
 
-    It has a table if ``table_starts[i + 1] > table_starts[i]``: for each key, a row of credit by
+    On CUDA it has a table if ``table_starts[i + 1] > table_starts[i]``: for each key, a row of credit by
     position, or by pair of positions in the order (0,0), (1,0), (1,1), (2,0) and so on.
     """
 
@@ -64,11 +65,19 @@ def row_cells(players: np.ndarray, with_pairs: bool) -> np.ndarray:
 
 
 def plan_pieces(
-    trees: Trees, n_background: int, table_bits: int, with_pairs: bool, apart: bool, budget: int
+    trees: Trees,
+    n_background: int,
+    table_bits: int,
+    with_pairs: bool,
+    apart: bool,
+    budget: int,
+    terms: int = 1,
+    more_bytes: np.ndarray | None = None,
 ) -> Iterator[Piece]:
     """Pieces of at most ``budget`` bytes; a single piece if all of it fits.
 
-    Keys of up to ``table_bits`` get a table. With ``apart`` every background row keeps its own
+    Keys of up to ``table_bits`` get a table for their split, as on CUDA; the CPU's tables take
+    ``more_bytes`` for each tree. All is needed once for each of the ``terms``. With ``apart`` every background row keeps its own
     entry, so that it can have another weight for each explained row, and there are no tables.
     """
     if not len(trees.output):
@@ -77,6 +86,8 @@ def plan_pieces(
     bits = trees.splits["known"].astype(np.int64) + 1
     players = np.maximum(bits - 1, trees.splits["position"] + 1)
     keys, entry_bytes = 1 << np.minimum(bits, _MOST_BITS + 1), 8 + 4 * key_words(trees)
+    if terms > 1:  # the weights are collected side by side, and then parted
+        budget, entry_bytes = budget // terms, 2 * entry_bytes
 
     def per_tree(per_split: np.ndarray) -> np.ndarray:
         return np.add.reduceat(per_split, trees.starts[:-1])
@@ -96,25 +107,23 @@ def plan_pieces(
         n_rows = (n_rows + 1) // 2
 
     sizes = per_tree(capacity * entry_bytes + table_cells * 8)
+    sizes += 0 if more_bytes is None else more_bytes
     is_whole = sizes.sum() <= budget and n_rows == n_background
-    limit, ends = (budget if is_whole else min(budget, _PIECE_BYTES)), starts_of(sizes)
-    first = 0
-    while first < len(sizes):
-        last = max(first + 1, int(np.searchsorted(ends, ends[first] + limit, "right")) - 1)
+    largest = _PIECE_BYTES if more_bytes is None else 8 * _PIECE_BYTES  # look-ups are quick
+    for some in ranges_within(sizes, budget if is_whole else min(budget, largest)):
         mine, n_bytes = (
-            slice(trees.starts[first], trees.starts[last]),
-            int(ends[last] - ends[first]),
+            slice(trees.starts[some.start], trees.starts[some.stop]),
+            int(sizes[some].sum()),
         )
         for rows in batches(n_background, n_rows):
             yield Piece(
-                slice(first, last),
+                some,
                 rows,
                 capacity[mine],
                 is_counted[mine],
                 table_cells[mine],
                 n_bytes,
             )
-        first = last
 
 
 def key_words(trees: Trees) -> int:
@@ -130,15 +139,21 @@ def collect_patterns(
     banzhaf: bool,
     threads: int,
 ) -> Patterns:
-    """One pass over a piece. ``ranks`` and ``weights`` are the whole background's, on the host."""
+    """One pass over a piece. ``ranks`` and ``weights`` are the whole background's, on the host.
+
+    ``weights`` may have a row for each of several terms, and then so have the lists'.
+    """
     starts, counts = starts_of(piece.capacity), np.zeros(len(piece.capacity), np.int64)
     keys = np.zeros((key_words(trees), starts[-1] + _SPARE_ENTRIES), np.uint32)
-    entry_weights = np.zeros(keys.shape[1])
+    by_row = weights[:, None]
+    if weights.ndim == 2:
+        by_row = np.pad(weights.T, ((0, 0), (0, -len(weights) % TERMS_AT_ONCE))).copy("C")
+    entry_weights = aligned_zeros((keys.shape[1], by_row.shape[1]), np.float64)
     roots = trees.starts[piece.trees.start : piece.trees.stop + 1]
     lists = (int(roots[0]), starts, piece.is_counted, counts, keys, entry_weights)
 
     def collect(some: tuple[int, int]) -> None:
-        collect_keys(trees, roots[some[0] : some[1] + 1], ranks, weights, piece.rows, lists)
+        collect_keys(trees, roots[some[0] : some[1] + 1], ranks, by_row, piece.rows, lists)
 
     work = len(counts) * (piece.rows.stop - piece.rows.start)
     run_threads(collect, short_ranges(roots, work, threads), threads)
@@ -152,7 +167,7 @@ def collect_patterns(
         starts,
         counts,
         keys,
-        entry_weights,
+        entry_weights[:, 0] if weights.ndim == 1 else entry_weights.T[: len(weights)].copy(),
         table_starts,
         coefficients,
         with_pairs,

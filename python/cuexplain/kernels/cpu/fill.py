@@ -74,12 +74,14 @@ def fill_from_patterns(
     trees: Trees,
     pairs: Pairs | None,
     tables: Tables,
-    backgrounds: list[Patterns],
+    patterns: Patterns,
     banzhaf: bool,
     threads: int,
 ) -> np.ndarray:
-    """A row of cells for each of the ``backgrounds``."""
-    cells = aligned_zeros((len(backgrounds), tables.n_cells), np.float64)
+    """The cells for a background: a row of them for each of its terms."""
+    terms = np.atleast_2d(patterns.weights)
+    lists = (patterns.first_split, patterns.starts, patterns.counts, patterns.keys[0])
+    cells = aligned_zeros((len(terms), tables.n_cells), np.float64)
 
     def fill(some: _StandIns) -> None:
         players, width = some.trees.players_on_path.max(), np.diff(some.columns).max()
@@ -95,9 +97,8 @@ def fill_from_patterns(
         model = (some.trees.splits, some.trees.starts, some.pairs.starts, some.pairs.slot)
         where = (some.source, some.bits, some.columns, some.starts, pairs is not None)
         leaves = sum_trees(some.trees, _every_key(some.bits), 1 << some.bits)
-        for own_cells, found in zip(cells, backgrounds, strict=True):
-            lists = (found.first_split, found.starts, found.counts, found.keys[0], found.weights)
-            _add_leaves(model, where, lists, *_factors(banzhaf), scratch, own_cells)
+        for own_cells, weights in zip(cells, terms, strict=True):
+            _add_leaves(model, where, (*lists, weights), *_factors(banzhaf), scratch, own_cells)
         some.write(np.zeros((0, 0, 0)), leaves, cells[0])
 
     _for_stand_ins(trees, pairs, tables, fill, threads)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,14 +11,20 @@ from cuexplain.kernels.cpu.simd import BLOCK, aligned_zeros, inlined, kernel, lo
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF, Trees
 
+if TYPE_CHECKING:
+    from cuexplain.kernels.patterns import Patterns
+
+TERMS_AT_ONCE = 4
+_HASH_BITS, _GOLDEN_RATIO = 13, 0x9E3779B1
 _TOGETHER = 4  # histograms filled at once, so that a row need not wait for the last row's sum
 
 
-def key_scratch(trees: Trees, words: int) -> tuple[np.ndarray, np.ndarray]:
-    """Room for :func:`advance`: the players failed on each edge, and the current keys."""
-    return aligned_zeros((2 * trees.depth + 2, words, TILE), np.uint32), aligned_zeros(
-        (words, TILE), np.uint32
-    )
+def key_scratch(trees: Trees, words: int) -> tuple[np.ndarray, np.ndarray, tuple]:
+    """Room for :func:`advance`: the players failed on each edge, the current keys, and a bit for
+    each row that goes left, both by block and as two words."""
+    failed = aligned_zeros((2 * trees.depth + 3, words, TILE), np.uint32)
+    turns = np.zeros(TILE // 64, np.int64)
+    return failed[:-1], failed[-1], (turns.view(f"uint{BLOCK}"), turns)
 
 
 @inlined
@@ -29,15 +35,16 @@ def advance(
     n_rows: int,
     failed: np.ndarray,
     keys: np.ndarray,
+    turns: tuple,
 ) -> None:
-    """Set ``keys`` for a split, and ``failed`` for its children. Call it in pre-order."""
+    """Set ``keys`` and ``turns`` for a split, and ``failed`` for its children. Call it in pre-order."""
     words = np.int64(len(keys))
     here, there = split.edge * words * TILE, ((split.edge | 1) + 1) * words * TILE
     for word in range(words):
         own = ((split.position + 1) // 32 == word) << ((split.position + 1) % 32)
         for row in range(0, n_rows, BLOCK):
             left, at = block_goes_left(split, bits, ranks, row), word * TILE + row
-            above = load(failed, here + at, BLOCK)
+            above, turns[0][np.uint64(row // BLOCK)] = load(failed, here + at, BLOCK), left
             if split.right_kind == LEAF:
                 store(keys, at, select(left, above | np.int64(word == 0), above))
             else:
@@ -54,9 +61,11 @@ def collect_keys(
     rows: slice,
     lists: tuple,
 ) -> None:
-    failed, keys = key_scratch(trees, len(lists[4]))
+    """``weights`` and the lists' have a column for each term: one, or whole vectors of them."""
+    failed, keys, turns = key_scratch(trees, len(lists[4]))
     scratch = (
         failed,
+        turns,
         aligned_zeros((_TOGETHER, *keys.shape), np.uint32),
         np.zeros(_TOGETHER, np.uint64),
     )
@@ -69,10 +78,18 @@ def _tally(
     waiting: np.ndarray, origins: np.ndarray, count: int, rows: tuple, histograms: np.ndarray
 ) -> None:
     low, high, weights = rows
+    terms = weights.shape[1]
     for row in range(low, high):
-        weight = weights[row]
-        for nth in range(count):
-            histograms[origins[nth] + waiting[nth, 0, row]] += weight
+        if terms == 1:
+            weight = weights[row, 0]
+            for nth in range(count):
+                histograms[origins[nth] + waiting[nth, 0, row], 0] += weight
+            continue
+        for term in range(0, terms, TERMS_AT_ONCE):
+            some = load(weights, np.int64(row) * terms + term, TERMS_AT_ONCE)
+            for nth in range(count):
+                at = np.int64(origins[nth] + waiting[nth, 0, row]) * terms + term
+                store(histograms, at, load(histograms, at, TERMS_AT_ONCE) + some)
 
 
 @kernel
@@ -86,10 +103,12 @@ def _collect(
     last_row: int,
     lists: tuple,
     failed: np.ndarray,
+    turns: tuple,
     waiting: np.ndarray,
     origins: np.ndarray,
 ) -> None:
     first_split, starts, is_counted, counts, entry_keys, entry_weights = lists
+    terms = weights.shape[1]
     for tree in range(len(roots) - 1):
         for tile in range(first_row // TILE, (last_row + TILE - 1) // TILE):
             origin = tile * TILE
@@ -100,7 +119,7 @@ def _collect(
             weight, n_waiting = weights[origin:], 0
             for index in range(roots[tree], roots[tree + 1]):
                 keys = waiting[n_waiting]
-                advance(splits[index], bits, ranks[tile], np.int64(high), failed, keys)
+                advance(splits[index], bits, ranks[tile], np.int64(high), failed, keys, turns)
                 i = index - first_split
                 if splits[index].right_kind != LEAF:
                     continue
@@ -117,8 +136,9 @@ def _collect(
                         )
                     continue
                 entry = np.uint64(starts[i] + counts[i])
-                for row in range(low, high):
-                    entry_weights[entry + row - low] = weight[row]
+                to, source = np.int64(entry) * terms, np.int64(low) * terms
+                for cell in range(np.int64(high - low) * terms):
+                    store(entry_weights, to + cell, load(weight, source + cell, 1))
                 for word in range(len(keys)):
                     for row in range(low, high):
                         entry_keys[word, entry + row - low] = keys[word, row]
@@ -128,7 +148,40 @@ def _collect(
             if is_counted[i]:  # from a histogram to a list of the keys that occur
                 entry = starts[i]
                 for key in range(starts[i + 1] - starts[i]):
-                    found = entry_weights[starts[i] + key]
-                    entry_keys[0, entry], entry_weights[entry] = key, found
-                    entry += found > 0
+                    entry_keys[0, entry], occurs = key, False
+                    for term in range(terms):
+                        found = entry_weights[entry, term] = entry_weights[starts[i] + key, term]
+                        occurs |= found != 0
+                    entry += occurs
                 counts[i] = entry - starts[i]
+
+
+def merge_equal_keys(patterns: Patterns, chosen: np.ndarray) -> None:
+    """Shorten the ``chosen`` lists: an entry joins the last one with its key, if that is at hand."""
+    lists = (patterns.starts, patterns.counts, patterns.keys, np.atleast_2d(patterns.weights))
+    _merge(*lists, np.flatnonzero(chosen), np.zeros(1 << _HASH_BITS, np.int64))
+
+
+@kernel
+def _merge(
+    starts: np.ndarray,
+    counts: np.ndarray,
+    keys: np.ndarray,
+    weights: np.ndarray,
+    chosen: np.ndarray,
+    latest: np.ndarray,
+) -> None:
+    for i in chosen:
+        first = end = np.uint64(starts[i])
+        for entry in range(first, first + np.uint64(counts[i])):
+            place = np.uint32(keys[0, entry] * _GOLDEN_RATIO) >> np.uint32(32 - _HASH_BITS)
+            earlier = np.uint64(latest[place])
+            is_same = (first <= earlier) & (earlier < end)
+            for word in range(len(keys)):
+                is_same &= keys[word, earlier] == keys[word, entry]
+                keys[word, end] = keys[word, entry]
+            latest[place] = to = earlier if is_same else end
+            for term in range(len(weights)):
+                weights[term, to] = weights[term, entry] + weights[term, to] * is_same
+            end += np.uint64(not is_same)
+        counts[i] = end - first

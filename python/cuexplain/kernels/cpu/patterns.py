@@ -1,140 +1,115 @@
-"""Interventional TreeSHAP from the patterns of a background."""
+"""Interventional TreeSHAP from the patterns of a background: by tables, or else by its lists."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from cuexplain.core.batching import MIB, run_threads
-from cuexplain.kernels.cpu.keys import advance, key_scratch
-from cuexplain.kernels.cpu.simd import aligned_zeros, inlined, kernel, load, select, splat, store
-from cuexplain.kernels.cpu.weigh import weigh, weigh_scratch
+from cuexplain.kernels.cpu.fill import fill_from_patterns
+from cuexplain.kernels.cpu.keys import advance, key_scratch, merge_equal_keys
+from cuexplain.kernels.cpu.simd import aligned_zeros, kernel, load, select, splat, store
+from cuexplain.kernels.cpu.subtrees import Cut
+from cuexplain.kernels.cpu.tables import Tables, lay_out, look_up
+from cuexplain.kernels.cpu.weigh import SLICED_ROWS, pass_on, weigh, weigh_scratch
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.patterns import Patterns, row_cells
-from cuexplain.kernels.quadrature import even_ranges, short_ranges
+from cuexplain.kernels.quadrature import even_ranges
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF, Trees
-
-__all__ = ["apply_patterns", "fill_tables"]
 
 _RUNNING_BYTES = 8 * MIB  # binds only for interactions on paths of over a hundred players
 
 
-def _lists(patterns: Patterns) -> tuple:
-    lists = (patterns.starts, patterns.counts, patterns.keys, patterns.weights)
-    return (
-        patterns.first_split,
-        *lists,
-        patterns.table_starts,
-        patterns.coefficients,
-        patterns.with_pairs,
-    )
+@dataclass
+class ReadyPatterns:
+    """One piece of a background, with one set of weights for each of its terms."""
+
+    patterns: Patterns
+    is_walked: np.ndarray  # by split: whether a leaf at or below it has no table
+    is_listed: np.ndarray  # whether its own leaves have none
+    has_lists: bool
+    tables: Tables | None
+    cells: np.ndarray  # (terms, cells)
+    steps: int  # an estimate of one row's time for one term, in steps of the sweep
 
 
-def fill_tables(trees: Trees, patterns: Patterns, threads: int) -> np.ndarray:
-    """The tables that ``patterns`` lays out: each list's credit for every possible key."""
-    tables = aligned_zeros((int(patterns.table_starts[-1]),), np.float64)
-
-    def fill(splits: tuple[int, int]) -> None:
-        keys = np.zeros((len(patterns.keys), TILE), np.uint32)
-        scratch = weigh_scratch(int(trees.players_on_path.max()))
-        no_weights = np.zeros((TILE, 0))
-        _fill(trees.splits, *splits, _lists(patterns), keys, no_weights, scratch, tables)
-
-    if len(tables):
-        steps = np.diff(patterns.table_starts) @ (patterns.counts + 8)
-        run_threads(fill, short_ranges(patterns.table_starts, steps, threads), threads)
-    return tables
-
-
-@kernel
-def _fill(
-    splits: np.ndarray,
-    first: int,
-    last: int,
-    lists: tuple,
-    keys: np.ndarray,
-    no_weights: np.ndarray,
-    scratch: tuple,
-    tables: np.ndarray,
-) -> None:
-    first_split, starts, counts, entry_keys, weights, table_starts, coefficients, with_pairs = lists
-    for i in range(first, last):
-        split, size = splits[first_split + i], table_starts[i + 1] - table_starts[i]
-        n_keys = 2 << np.int64(split.known) if size else 0
-        entries = (entry_keys, weights, starts[i], counts[i], coefficients, with_pairs)
-        for first_key in range(0, n_keys, TILE):
-            n_rows, width = min(TILE, n_keys - first_key), size // n_keys
-            for row in range(n_rows):
-                keys[0, row] = first_key + row
-            weigh(
-                split,
-                keys,
-                n_rows,
-                entries,
-                no_weights,
-                scratch,
-                tables[table_starts[i] + first_key * width :],
-                width,
-            )
-
-
-def apply_patterns(
+def make_ready(
     trees: Trees,
-    patterns: Patterns,
-    tables: np.ndarray,
     pairs: Pairs | None,
+    patterns: Patterns,
+    cut: Cut | None,
+    banzhaf: bool,
+    threads: int,
+) -> ReadyPatterns:
+    """Fill the tables of the ``cut``, and shorten the other lists. None leaves all lists as is."""
+    mine = slice(patterns.first_split, patterns.first_split + len(patterns.counts))
+    is_listed = trees.splits["right_kind"][mine] == LEAF
+    is_walked, tables, cells = np.ones_like(is_listed), None, np.zeros((0, 0))
+    if cut is not None:
+        is_listed, is_walked = is_listed & ~cut.is_tabled[mine], cut.has_untabled[mine]
+        if cut.is_tabled[mine].any():
+            tables = lay_out(trees, pairs, cut, patterns.trees)
+            cells = fill_from_patterns(trees, pairs, tables, patterns, banzhaf, threads)
+        if is_listed.any():
+            merge_equal_keys(patterns, is_listed)
+    steps = 2 * is_walked.sum() + 12 * is_listed.sum() + patterns.counts[is_listed].sum() // 2
+    steps = steps * (trees.depth // 2 + 1 if pairs else 1) + (tables.steps if tables else 0)
+    has_lists = bool(is_listed.any())
+    return ReadyPatterns(patterns, is_walked, is_listed, has_lists, tables, cells, int(steps))
+
+
+def apply_ready(
+    trees: Trees,
+    pairs: Pairs | None,
+    ready: ReadyPatterns,
+    term: int,
     ranks: np.ndarray,
     n_rows: int,
     row_weights: np.ndarray | None,
     threads: int,
-) -> np.ndarray:
-    """Credit as from ``sweep``. ``row_weights`` (outputs, rows, background rows of the piece) gives
-    each pair of rows its own weight in place of the background's."""
-    tiles, _, width = ranks.shape
-    n_slots = trees.n_slots if pairs is None else len(pairs.members)
-    credit = aligned_zeros((threads, tiles, n_slots, width), np.float64)
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Credit as from ``sweep``, and for the first term the sums of the leaves that have tables.
+
+    ``row_weights`` (outputs, rows, background rows of the piece) gives each pair of rows its own
+    weight in place of the background's.
+    """
+    patterns, sums = ready.patterns, None
+    if ready.tables is None:
+        n_slots = trees.n_slots if pairs is None else len(pairs.members)
+        credit = aligned_zeros((threads, len(ranks), n_slots, ranks.shape[2]), np.float64)
+    else:
+        credit, sums = look_up(trees, ready.tables, ready.cells[term], ranks, n_rows, threads)
+    if not ready.has_lists:
+        return credit, sums
+
     roots = trees.starts[patterns.trees.start : patterns.trees.stop + 1]
     output, bounds = trees.output[patterns.trees], even_ranges(roots, threads)
     players = trees.players_on_path[patterns.trees].max()
     cells = int(row_cells(players, pairs is not None))
-    targets = (
-        (np.zeros(0, np.int64), np.zeros(0, np.uint32))
-        if pairs is None
-        else (pairs.starts, pairs.slot)
-    )
+    no_pairs = (np.zeros(0, np.int64), np.zeros(0, np.uint32))
+    targets = no_pairs if pairs is None else (pairs.starts, pairs.slot)
     if row_weights is None:
         row_weights = np.zeros((trees.n_outputs, n_rows, 0))
+    where = (patterns.first_split, ready.is_walked, ready.is_listed, patterns.starts)
+    entries = (patterns.counts, patterns.keys, np.atleast_2d(patterns.weights)[term])
+    lists = (*where, *entries, patterns.coefficients, patterns.with_pairs)
 
     def apply(part: int) -> None:
         at_once = max(8, min(TILE, _RUNNING_BYTES // (64 * cells) * 8))
-        running = aligned_zeros((at_once, cells), np.float64)
-        owners = np.full(cells, -1)
-        scratch = (
-            *key_scratch(trees, len(patterns.keys)),
-            running,
-            running.ravel(),
-            owners,
-            weigh_scratch(players),
-        )
+        running = (aligned_zeros((at_once, cells), np.float64), np.full(cells, -1))
+        keys = key_scratch(trees, len(patterns.keys))
+        scratch = (*keys, *running, weigh_scratch(players, trees.depth))
         first, last = bounds[part], bounds[part + 1]
         model = (trees.splits, trees.category_bits, roots[first : last + 1], output[first:last])
-        _apply(
-            *model,
-            _lists(patterns),
-            tables,
-            targets,
-            ranks,
-            n_rows,
-            row_weights,
-            scratch,
-            credit[part],
-        )
+        _apply(*model, lists, targets, ranks, n_rows, row_weights, scratch, credit[part])
 
     run_threads(apply, range(threads), threads)
-    return credit
+    return credit, sums
 
 
-@inlined
+@kernel
 def _hand_over(running: np.ndarray, owners: np.ndarray, cell: int, slot: int, tile: tuple) -> None:
     """Give a cell to ``slot``, and what it holds to the slot that had it."""
     credit, first_row, n_rows = tile
@@ -149,14 +124,6 @@ def _hand_over(running: np.ndarray, owners: np.ndarray, cell: int, slot: int, ti
     owners[cell] = slot
 
 
-@inlined
-def _look_up(table: np.ndarray, width: int, keys: np.ndarray, running: np.ndarray) -> None:
-    for lane in range(0, width, 8):
-        for row in range(len(keys)):
-            at, entry = row * running.shape[1] + lane, keys[np.uint64(row)] * width + lane
-            store(running, at, load(running, at, 8) + load(table, entry, 8))
-
-
 @kernel
 def _apply(
     splits: np.ndarray,
@@ -164,7 +131,6 @@ def _apply(
     roots: np.ndarray,
     output: np.ndarray,
     lists: tuple,
-    tables: np.ndarray,
     targets: tuple,
     ranks: np.ndarray,
     n_rows: int,
@@ -172,38 +138,40 @@ def _apply(
     scratch: tuple,
     credit: np.ndarray,
 ) -> None:
-    """Credit runs by position on the path, so that a table's row is added as one vector. It moves
+    """Credit runs by position on the path, so that a leaf's is added as a few vectors. It moves
     to a player's slot when another player takes the position."""
-    first_split, starts, counts, entry_keys, weights, table_starts, coefficients, with_pairs = lists
+    first_split, is_walked, is_listed, starts, counts, entry_keys, weights = lists[:7]
+    coefficients, with_pairs = lists[7:]
     pair_starts, pair_slots = targets
-    failed, keys, running, flat, owners, weighing = scratch
-    for tree in range(len(output)):  # outermost, so that one tree's tables stay in the cache
+    failed, keys, turns, running, owners, weighing = scratch
+    for tree in range(len(output)):  # outermost, so that one tree's lists stay in the cache
         for tile in range(len(ranks)):
             in_tile = min(TILE, n_rows - tile * TILE)
+            is_sliced = SLICED_ROWS <= in_tile <= len(running)
             for low in range(0, in_tile, len(running)):
                 count = min(len(running), in_tile - low)
                 earned = (credit[tile], low, count)
                 for index in range(roots[tree], roots[tree + 1]):
                     split, i = splits[index], index - first_split
+                    if not is_walked[i]:
+                        continue
                     j = np.int64(split.position)
                     if j == split.known and not with_pairs:
                         _hand_over(running, owners, j, np.int64(split.slot), earned)
                     for other in range(j + 1 if j == split.known and with_pairs else 0):
                         slot = np.int64(pair_slots[pair_starts[index] + other])
                         _hand_over(running, owners, j * (j + 1) // 2 + other, slot, earned)
-                    advance(split, bits, ranks[tile], in_tile, failed, keys)
-                    if split.right_kind != LEAF:
+                    advance(split, bits, ranks[tile], in_tile, failed, keys, turns)
+                    if is_sliced:
+                        pass_on(split, turns, weighing)
+                    if not is_listed[i]:
                         continue
                     if low:
                         for word in range(len(keys)):
                             for row in range(count):
                                 keys[word, row] = keys[word, low + row]
-                    width = (table_starts[i + 1] - table_starts[i]) >> min(split.known + 1, 62)
-                    if width:
-                        _look_up(tables[table_starts[i] :], width, keys[0, :count], running)
-                        continue
                     entries = (entry_keys, weights, starts[i], counts[i], coefficients, with_pairs)
                     mine = row_weights[output[tree], tile * TILE + low :]
-                    weigh(split, keys, count, entries, mine, weighing, flat, running.shape[1])
+                    weigh(split, keys, count, is_sliced, entries, mine, weighing, running)
                 for cell in range(len(owners)):
                     _hand_over(running, owners, cell, np.int64(-1), earned)

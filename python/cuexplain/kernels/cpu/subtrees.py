@@ -22,6 +22,7 @@ from cuexplain.kernels.trees import LEAF, Trees
 
 MOST_BITS = 14  # of a key
 MOST_LEVELS = 64  # above a subtree; each one copies its path
+GROWTH = 2  # sharing columns with other subtrees makes tables at most this many times larger
 QUAD = 4  # a table's lines are whole vectors of this many float64
 
 LOAD_CYCLES = 1.0  # to add one vector of a line
@@ -71,33 +72,32 @@ class Cut:
     size: np.ndarray
     cells: np.ndarray  # of the table that starts here
     is_tabled: np.ndarray  # whether a table has the split's leaves
+    has_untabled: np.ndarray  # whether any leaf at or below the split has no table
     parent: np.ndarray
-    cycles: np.ndarray  # for all the leaves below, with a table or without
+    cycles: np.ndarray  # at a root: for its whole tree
+
+    def table_bytes(self, trees: Trees) -> np.ndarray:
+        """The most that each tree's tables can take."""
+        return np.add.reduceat(self.cells, trees.starts[:-1]) * 8 * GROWTH  # type: ignore[no-any-return]
 
     def drop(self, splits: np.ndarray) -> None:
         self.size[splits] = self.cells[splits] = self.is_tabled[splits] = 0
 
 
-def rows_to_plan_for(trees: Trees, n_rows: int, split_cycles: float) -> int:
-    """``n_rows`` rounded, so that like jobs share their tables; 0 if planning would not repay.
-
-    ``split_cycles`` is about what a split costs a row without tables.
-    """
-    cycles = n_rows * split_cycles
-    if cycles < _CYCLES_WORTH_A_SPLIT or cycles * len(trees.splits) < _CYCLES_WORTH_A_PLAN:
-        return 0
-    return 1 << n_rows.bit_length() - 1
+def repays_planning(trees: Trees, cycles: float) -> bool:
+    """Whether to look for tables in a job that would take ``cycles`` without them."""
+    return cycles >= max(_CYCLES_WORTH_A_SPLIT * len(trees.splits), _CYCLES_WORTH_A_PLAN)
 
 
 def cut_for_paths(
-    trees: Trees, pairs: Pairs | None, n_rows: int, banzhaf: bool, most_cells: int
+    trees: Trees, pairs: Pairs | None, n_rows: int, banzhaf: bool, budget: int
 ) -> Cut:
     """Tables for the whole of each tree where they beat the sweep, and none for the others."""
     points = np.ones_like(trees.output) if banzhaf else (trees.players_on_path + 1) // 2
     split_cycles = (1.3 + 0.9 * points) * (1 if pairs is None else 2.5) * _SWEEP_SCALE
     typical = float(np.minimum(split_cycles, 15).mean())
     fill, sizes = FillCost(1.5 * typical, typical, 0.0), np.diff(trees.starts)
-    cut = _cut_trees(trees, pairs, n_rows, fill, np.full(len(trees.splits), np.inf), most_cells)
+    cut = _cut_trees(trees, pairs, n_rows, fill, np.full(len(trees.splits), np.inf), budget)
     gains = split_cycles * sizes - cut.cycles[trees.starts[:-1]]
     is_swept = gains <= 0
     if is_swept.any() and gains[~is_swept].sum() < _PASS_CYCLES * Targets.of(trees, pairs).n_slots:
@@ -108,15 +108,45 @@ def cut_for_paths(
     return cut
 
 
+def list_cycles(trees: Trees, n_background: int, with_pairs: bool, is_merged: bool) -> np.ndarray:
+    """For each split, what its own leaves cost a row that is weighed against their list."""
+    leaves, players = _leaves_and_players(trees)
+    entries = np.full(len(players), float(n_background))
+    if is_merged:  # equal keys are one entry, and real rows favour few keys
+        entries = 1 / (1 / entries + 1.25 * 0.54**players)
+    survivor = 10 + players * (1 + players * with_pairs)
+    return leaves * (3 + entries * (0.08 + 0.64**players * survivor))  # type: ignore[no-any-return]
+
+
+def cut_for_background(
+    trees: Trees, pairs: Pairs | None, n_rows: int, n_background: int, budget: int
+) -> Cut:
+    """Tables for the subtrees where they beat the lists."""
+    leaves, players = _leaves_and_players(trees)
+    # Each leaf under a table first needs its credit for every set of failed players.
+    per_set = 20 + 3 * players * (1 + players / 2 * (pairs is not None))
+    own_fill = leaves * per_set * 2.0 ** np.minimum(players, MOST_BITS) / n_rows
+    listed = list_cycles(trees, n_background, pairs is not None, True)
+    cut = _cut_trees(trees, pairs, n_rows, FillCost(1.0, 2.0, 2.5), listed - own_fill, budget)
+    cut.cycles[trees.starts[:-1]] += np.add.reduceat(own_fill, trees.starts[:-1])
+    return cut
+
+
+def _leaves_and_players(trees: Trees) -> tuple[np.ndarray, np.ndarray]:
+    splits = trees.splits
+    leaves = 1.0 * (splits["left_kind"] == LEAF) + (splits["right_kind"] == LEAF)
+    return leaves, np.maximum(splits["known"], splits["position"] + 1.0)
+
+
 def _cut_trees(
     trees: Trees,
     pairs: Pairs | None,
     n_rows: int,
     fill: FillCost,
     untabled: np.ndarray,
-    most_cells: int,
+    budget: int,
 ) -> Cut:
-    """The cheapest cut for ``n_rows`` in which no tree's tables have more than ``most_cells``.
+    """The cheapest cut for ``n_rows`` in which no tree's tables take over ``budget`` bytes.
 
     ``untabled`` is the cost of each split's own leaves if they get no table.
     """
@@ -126,7 +156,7 @@ def _cut_trees(
     bits = MOST_BITS
     while True:
         (size, cells), parent = np.zeros((2, count), np.int64), np.full(count, -1)
-        cut = Cut(size, cells, np.zeros(count, bool), parent, np.zeros(count))
+        cut = Cut(size, cells, *np.zeros((2, count), bool), parent, np.zeros(count))
         scratch = (
             np.zeros(count, np.int64),
             np.zeros(targets.n_slots, np.int64),
@@ -134,7 +164,7 @@ def _cut_trees(
         )
         model = (trees.splits, trees.category_bits, targets.starts, targets.slots)
         _cut(model, (*rows, *fill), bits, untabled, scratch, tuple(vars(cut).values()))
-        if np.add.reduceat(cells, trees.starts[:-1]).max() <= most_cells:
+        if cut.table_bytes(trees).max() <= budget:
             return cut
         bits -= 1
 
@@ -209,7 +239,7 @@ def _cut(
     model: tuple, rates: tuple, most_bits: int, untabled: np.ndarray, scratch: tuple, cut: tuple
 ) -> None:
     splits, below = model[0], scratch[0]  # below: a subtree's splits, or 0 if its key is too long
-    size, cells, is_tabled, parent, cycles = cut
+    size, cells, is_tabled, has_untabled, parent, cycles = cut
     for index in range(len(splits) - 1, -1, -1):
         split, count, fits = splits[index], np.int64(1), True
         if split.right_kind == LEAF:
@@ -237,3 +267,7 @@ def _cut(
             size[index] = cells[index] = 0
         end = max(end, index + size[index])
         is_tabled[index] = index < end
+    for index in range(len(splits) - 1, -1, -1):
+        has_untabled[index] |= splits[index].right_kind == LEAF and not is_tabled[index]
+        if splits[index].edge:
+            has_untabled[parent[index]] |= has_untabled[index]

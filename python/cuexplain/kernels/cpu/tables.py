@@ -29,6 +29,7 @@ from cuexplain.kernels.cpu.simd import (
     widen,
 )
 from cuexplain.kernels.cpu.subtrees import (
+    GROWTH,
     LOAD_CYCLES,
     MOST_BITS,
     QUAD,
@@ -43,7 +44,6 @@ from cuexplain.kernels.quadrature import even_ranges
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import Trees
 
-GROWTH = 2  # shared columns make tables at most this many times larger
 _RUN_CELLS = 32_768  # of the tables that all rows go through before the next ones, for the L2 cache
 _MOST_IN_GROUP = 16
 

@@ -28,13 +28,18 @@ class Job:
     dtype: Any
     n_jobs: int | None
 
+    @property
+    def planned_rows(self) -> int:
+        """``n_rows`` rounded down to a power of two, so that like jobs share their tables."""
+        return 1 << max(self.n_rows, 1).bit_length() - 1
+
 
 @dataclass
 class Stage:
     """One pass over the rows. The stages' credit adds up to the values.
 
-    ``run(ranks, n_rows, threads, y, emit)`` emits credit, and returns the rows' sums of leaves.
-    Only the first stage has to.
+    ``run(ranks, n_rows, threads, y, emit)`` emits credit, and returns sums of the rows' leaves.
+    Between them, the stages return each leaf once.
     """
 
     run: Callable[[Array, int, int, Any, Emit], Array | None]

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cuexplain import kernels
 from cuexplain.core.batching import BRIEF_STEPS, MIB, batches, run_threads, thread_count
-from cuexplain.core.device import Array, to_host
+from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.memo import Memo
 from cuexplain.data.table import Table
+from cuexplain.kernels.cpu import subtrees
+from cuexplain.kernels.cpu.patterns import apply_ready, make_ready
 from cuexplain.kernels.cpu.ranks import sum_trees
 from cuexplain.kernels.patterns import Patterns, Piece, collect_patterns, plan_pieces
 from cuexplain.kernels.thresholds import TILE
@@ -20,9 +24,34 @@ from cuexplain.kernels.trees import Trees
 from cuexplain.models.compiled import CompiledModel
 from cuexplain.models.links import Target
 from cuexplain.shapley.tree.game import Emit, Game, Job, Stage
+from cuexplain.shapley.tree.secants import LowRankSecants, factor_secants
 
 _STEPS_WORTH_THREADS = 2e6
 _PAIR_BYTES = 32 * MIB  # of the rows-by-background arrays behind a base value
+_MOST_ROWS_EARNED = 65_536  # small calls would gain nothing from larger tables
+_SECANT_CYCLES = 150  # for one pair of rows
+_FACTORING_CYCLES = 3e7
+
+
+@dataclass
+class _Plan:
+    pieces: list[Piece]
+    cut: subtrees.Cut | None  # which subtrees get tables on the CPU
+    secants: LowRankSecants | None
+    row_cycles: float  # for one term
+    signature: Hashable  # equal for plans that can share what has been prepared
+
+    @functools.cached_property
+    def is_all_tabled(self) -> bool:
+        return self.cut is not None and not self.cut.has_untabled.any()
+
+
+@dataclass
+class _Prepared:
+    """``apply(term, ranks, n_rows, row_weights, threads)`` gives credit, and the tabled leaves."""
+
+    apply: Callable[..., tuple[Array, Array | None]]
+    steps: int
 
 
 def rank_background(model: CompiledModel, table: Table, n_jobs: int | None) -> np.ndarray:
@@ -68,8 +97,8 @@ class BackgroundGame(Game):
         self._mean = weights @ sums + self.intercept
         if target is not None and not target.is_loss:
             self._mean = weights @ target.value(self.margins, None)
-        self._rows_seen = 0
-        self._kept = Memo(1)
+        self._rows_seen = self._rows_earned = 0
+        self._plans, self._kept = Memo(2), Memo(1)
 
     def base_values(self, y: Array | None) -> np.ndarray:
         if y is None or self.target is None:
@@ -85,79 +114,147 @@ class BackgroundGame(Game):
         return len(self.trees.splits) * (2 if has_tables else 8 + len(self.weights) / 8)
 
     def stages(self, job: Job) -> Iterator[Stage]:
-        # A table repays itself from about two rows for each key. Counting rows over all calls, in
-        # powers of four, lets a stream of small calls earn tables without rebuilding them often.
-        self._rows_seen += job.n_rows
-        own_bits = max(0, job.n_rows.bit_length() - 2)
-        earned = max(own_bits, (self._rows_seen.bit_length() - 2) // 2 * 2)
-        earned = 0 if self.target else min(earned, self.trees.depth + 1)
-        pieces = self.memo.get((earned, job.interactions), lambda: self._plan(job, earned))
-        if len(pieces) == 1:
-            key = (pieces[0].n_bytes, job.interactions, job.banzhaf, job.device, os.getpid())
-            yield self._stage(
-                job, pieces[0], *self._kept.get(key, lambda: self._prepare(job, pieces[0])), True
-            )
-            return
-        self._kept = Memo(1)
-        if not pieces:
+        if not len(self.trees.output):
             yield Stage(lambda ranks, n_rows, *rest: self._sums(job, ranks, n_rows), 8, 1)
-        for nth, piece in enumerate(pieces if earned <= own_bits else self._plan(job, own_bits)):
-            yield self._stage(job, piece, *self._prepare(job, piece), nth == 0)
-
-    def _plan(self, job: Job, table_bits: int) -> list[Piece]:
-        apart = self.target is not None
-        return list(
-            plan_pieces(
-                self.trees, len(self.weights), table_bits, job.interactions, apart, self.budget
+            return
+        # Counting rows over all calls, in powers of four, lets a stream of small calls earn tables
+        # without rebuilding them often.
+        self._rows_seen += job.n_rows
+        own = job.planned_rows
+        seen = min(1 << (self._rows_seen.bit_length() - 1) // 2 * 2, _MOST_ROWS_EARNED)
+        earned = self._rows_earned = max(self._rows_earned, own, seen)
+        plan = self._plan(job, earned)
+        if len(plan.pieces) == 1:
+            key = (
+                plan.signature,
+                plan.is_all_tabled,
+                job.interactions,
+                job.banzhaf,
+                job.device,
+                os.getpid(),
             )
+            prepared = self._kept.get(key, lambda: self._prepare(job, plan, plan.pieces[0]))
+            yield self._stage(job, plan, plan.pieces[0], prepared)
+            return
+        self._kept, plan = Memo(1), self._plan(job, own)
+        for piece in plan.pieces:
+            yield self._stage(job, plan, piece, self._prepare(job, plan, piece))
+
+    def _plan(self, job: Job, n_rows: int) -> _Plan:
+        """The cheapest way to explain ``n_rows``: each pair of rows weighed apart, or in terms."""
+
+        def choose() -> _Plan:
+            trees, n_background = self.trees, len(self.weights)
+            if self.target is None:
+                return self._plan_terms(job, n_rows, None)
+            pairs_cycles = subtrees.list_cycles(trees, n_background, job.interactions, False).sum()
+            apart = n_rows * (pairs_cycles + _SECANT_CYCLES * n_background)
+            if apart > _FACTORING_CYCLES and (secants := self._secants()) is not None:
+                plan = self._plan_terms(job, n_rows, secants)
+                collecting = n_background * len(trees.splits) / 4
+                if len(secants.pivots) * (n_rows * plan.row_cycles + collecting) < apart:
+                    return plan
+            pieces = plan_pieces(trees, n_background, 0, job.interactions, True, self.budget)
+            return _Plan(list(pieces), None, None, pairs_cycles, "apart")
+
+        return self._plans.get((n_rows, job.interactions, job.device.is_gpu), choose)
+
+    def _secants(self) -> LowRankSecants | None:
+        target = self.target
+        assert target is not None
+        return self.memo.get(
+            "secants", lambda: factor_secants(target, self.margins, self.weights, self.magnitude)
         )
 
-    def _prepare(self, job: Job, piece: Piece) -> tuple[Patterns, Array]:
+    def _plan_terms(self, job: Job, n_rows: int, secants: LowRankSecants | None) -> _Plan:
+        trees, n_background, pairs = self.trees, len(self.weights), self.pairs(job)
+        terms = 1 if secants is None else len(secants.pivots)
+        cycles = subtrees.list_cycles(trees, n_background, job.interactions, True).sum()
+        cut, sizes, table_bits = None, None, 0
+        if subtrees.repays_planning(trees, n_rows * terms * cycles):
+            budget = self.budget // (2 * terms)  # the other half is for the lists
+            cut = subtrees.cut_for_background(trees, pairs, n_rows, n_background, budget)
+            cycles, sizes = cut.cycles[trees.starts[:-1]].sum(), cut.table_bytes(trees)
+        if job.device.is_gpu:  # a split's table repays itself from about two rows for each key
+            cut, sizes, table_bits = None, None, min(n_rows.bit_length() - 2, trees.depth + 1)
+        limits = (job.interactions, False, self.budget, terms, sizes)
+        pieces = list(plan_pieces(trees, n_background, max(table_bits, 0), *limits))
+        return _Plan(pieces, cut, secants, cycles, (terms, cut is None, pieces[0].n_bytes))
+
+    def _prepare(self, job: Job, plan: _Plan, piece: Piece) -> _Prepared:
+        trees, pairs = self.trees, self.pairs(job)
         steps = len(piece.capacity) * (piece.rows.stop - piece.rows.start) + piece.n_bytes
         threads = thread_count(job.n_jobs) if steps > _STEPS_WORTH_THREADS else 1
-        patterns = collect_patterns(
-            self.trees, piece, self.ranks, self.weights, job.interactions, job.banzhaf, threads
-        )
-        with job.device.active():
-            return patterns, kernels.twin("patterns", job.device).fill_tables(
-                self.trees, patterns, threads
+        weights = self.weights if plan.secants is None else plan.secants.weights
+
+        def collect(weights: np.ndarray) -> Patterns:
+            return collect_patterns(
+                trees, piece, self.ranks, weights, job.interactions, job.banzhaf, threads
             )
+
+        if not job.device.is_gpu:
+            ready = make_ready(trees, pairs, collect(weights), plan.cut, job.banzhaf, threads)
+            return _Prepared(functools.partial(apply_ready, trees, pairs, ready), ready.steps)
+        twin = kernels.twin("patterns", job.device)
+        with job.device.active():
+            lists = [collect(term) for term in np.atleast_2d(weights)]
+            tables = [twin.fill_tables(trees, patterns, threads) for patterns in lists]
+
+        def apply(term: int, *rows: Any) -> tuple[Array, None]:
+            return twin.apply_patterns(trees, lists[term], tables[term], pairs, *rows), None
+
+        return _Prepared(apply, lists[0].steps * (trees.depth // 2 + 1 if pairs else 1))
 
     def _sums(self, job: Job, ranks: Array, n_rows: int) -> Array:
         return kernels.twin("ranks", job.device).sum_trees(self.trees, ranks, n_rows)
 
-    def _stage(
-        self, job: Job, piece: Piece, patterns: Patterns, tables: Array, is_first: bool
-    ) -> Stage:
-        apply, pairs, target = (
-            kernels.twin("patterns", job.device).apply_patterns,
-            self.pairs(job),
-            self.target,
-        )
-        trees, put = self.trees, job.device.put
-        n_background = piece.rows.stop - piece.rows.start
+    def _stage(self, job: Job, plan: _Plan, piece: Piece, prepared: _Prepared) -> Stage:
+        trees, target, secants, put = self.trees, self.target, plan.secants, job.device.put
+        n_background, is_first = piece.rows.stop - piece.rows.start, piece is plan.pieces[0]
 
         def run(ranks: Array, n_rows: int, threads: int, y: Any, emit: Emit) -> Array | None:
-            sums = self._sums(job, ranks, n_rows) if is_first or target else None
-            if target is None:
-                emit(apply(trees, patterns, tables, pairs, ranks, n_rows, None, threads), None)
-                return sums
-            ours, theirs = (
-                (sums + put(self.intercept))[:, None],
-                put(self.margins[piece.rows])[None],
-            )
+            credit, sums = prepared.apply(0, ranks, n_rows, None, threads)
+            emit(credit, None)
+            if plan.is_all_tabled:
+                return sums if piece.rows.start == 0 else None
+            return self._sums(job, ranks, n_rows) if is_first else None
+
+        def rescale(ranks: Array, n_rows: int, threads: int, y: Any, emit: Emit) -> Array | None:
+            assert target is not None
+            sums = self._sums(job, ranks, n_rows)
+            ours = (sums + put(self.intercept))[:, None]
+            theirs = put(self.margins[piece.rows] if secants is None else secants.pivots)[None]
             for output, slopes in target.slopes(
                 ours, theirs, None if y is None else put(y)[:, None]
             ):
-                weights = put(slopes.transpose(2, 0, 1) * put(self.weights[piece.rows]))
-                emit(apply(trees, patterns, tables, pairs, ranks, n_rows, weights, threads), output)
+                if secants is None:
+                    weights = put(slopes.transpose(2, 0, 1) * put(self.weights[piece.rows]))
+                    emit(prepared.apply(0, ranks, n_rows, weights, threads)[0], output)
+                else:
+                    emit(_sum_terms(prepared, slopes[..., 0], ranks, threads), output)
             return sums if is_first else None
 
-        pair_bytes = 64 * n_background * trees.n_outputs if target else 0
-        steps = (
-            patterns.steps
-            * (trees.depth // 2 + 1 if pairs else 1)
-            * (4 * trees.n_outputs if target else 1)
-        )
+        row_bytes, steps = self.credit_bytes(job), prepared.steps
+        if secants is not None:
+            row_bytes, steps = 2 * row_bytes + 64 * len(secants.pivots), steps * len(secants.pivots)
+        elif target is not None:
+            row_bytes += 64 * n_background * trees.n_outputs
+            steps *= 4 * trees.n_outputs
         share = len(piece.capacity) / len(trees.splits) * n_background / len(self.weights)
-        return Stage(run, self.credit_bytes(job) + pair_bytes, steps, share)
+        return Stage(run if target is None else rescale, row_bytes, steps, share)
+
+
+def _sum_terms(prepared: _Prepared, slopes: Array, ranks: Array, threads: int) -> Array:
+    """The credit of all terms, each times its column of ``slopes`` (rows, terms)."""
+    (n_rows, terms), (tiles, _, width) = slopes.shape, ranks.shape
+    factors = array_module(slopes).zeros((terms, tiles * width))
+    factors[:, :n_rows] = slopes.T
+    total = None
+    for term in range(terms):
+        credit = prepared.apply(term, ranks, n_rows, None, threads)[0]
+        credit *= factors[term].reshape(tiles, 1, width)
+        if total is None:
+            total = credit
+        else:
+            total += credit
+    return total

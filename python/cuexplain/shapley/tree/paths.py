@@ -14,7 +14,7 @@ from cuexplain.core.device import Array
 from cuexplain.core.memo import Memo
 from cuexplain.kernels.cpu import subtrees
 from cuexplain.kernels.cpu.fill import fill_by_sweep
-from cuexplain.kernels.cpu.tables import GROWTH, Tables, lay_out, look_up
+from cuexplain.kernels.cpu.tables import Tables, lay_out, look_up
 from cuexplain.kernels.quadrature import plan_passes, ranges_within
 from cuexplain.kernels.trees import Trees
 from cuexplain.models.compiled import CompiledModel
@@ -39,24 +39,27 @@ class PathGame(Game):
         return len(self.trees.splits)
 
     def stages(self, job: Job) -> Iterator[Stage]:
-        trees = self.trees
-        n_rows = 0 if job.device.is_gpu else subtrees.rows_to_plan_for(trees, job.n_rows, 4)
-        if not n_rows:
+        trees, n_rows = self.trees, job.planned_rows
+        cycles = n_rows * len(trees.splits) * (10 if job.interactions else 4)
+        if job.device.is_gpu or not subtrees.repays_planning(trees, cycles):
             yield self._sweep_stage(job, trees, None)
             return
         key = (n_rows, job.interactions, job.banzhaf)
         cut = self._cuts.get(
             key,
             lambda: subtrees.cut_for_paths(
-                trees, self.pairs(job), n_rows, job.banzhaf, self.budget // (8 * GROWTH)
+                trees, self.pairs(job), n_rows, job.banzhaf, self.budget
             ),
         )
-        sizes = np.add.reduceat(cut.cells, trees.starts[:-1]) * 8 * GROWTH
+        sizes = cut.table_bytes(trees)
+        splits = np.diff(trees.starts) * 1.0
         if not sizes.all():
-            share = 1 - cut.is_tabled.mean()
+            share = splits[sizes == 0].sum() / len(trees.splits)
             yield dataclasses.replace(self._sweep_stage(job, trees, sizes == 0), share=share)
-        for some in ranges_within(sizes, self.budget) if sizes.any() else ():
-            yield self._table_stage(job, cut, some, key)
+        for some in ranges_within(sizes, self.budget):
+            share = splits[some] @ (sizes[some] > 0) / len(trees.splits)
+            if share:
+                yield dataclasses.replace(self._table_stage(job, cut, some, key), share=share)
 
     def _sweep_stage(self, job: Job, trees: Trees, chosen: np.ndarray | None) -> Stage:
         twin, pairs = kernels.twin("sweep", job.device), self.pairs(job)
@@ -90,5 +93,4 @@ class PathGame(Game):
             emit(credit, None)
             return sums
 
-        share = cut.is_tabled[trees.starts[some.start] : trees.starts[some.stop]].sum()
-        return Stage(run, self.credit_bytes(job), tables.steps, share / len(trees.splits))
+        return Stage(run, self.credit_bytes(job), tables.steps)
