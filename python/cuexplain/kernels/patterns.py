@@ -43,8 +43,8 @@ class Piece:
 class Patterns(Resident):
     """One piece's lists. Split ``first_split + i`` has ``counts[i]`` entries from ``starts[i]``.
 
-    On CUDA it has a table if ``table_starts[i + 1] > table_starts[i]``: for each key, a row of credit by
-    position, or by pair of positions in the order (0,0), (1,0), (1,1), (2,0) and so on.
+    On CUDA it has a table if ``table_starts[i + 1] > table_starts[i]``: for each key, a row of
+    credit by position, or by pair of positions in the order (0,0), (1,0), (1,1), (2,0) and so on.
     """
 
     trees: slice
@@ -77,8 +77,9 @@ def plan_pieces(
     """Pieces of at most ``budget`` bytes; a single piece if all of it fits.
 
     Keys of up to ``table_bits`` get a table for their split, as on CUDA; the CPU's tables take
-    ``more_bytes`` for each tree. All is needed once for each of the ``terms``. With ``apart`` every background row keeps its own
-    entry, so that it can have another weight for each explained row, and there are no tables.
+    ``more_bytes`` for each tree. All is needed once for each of the ``terms``. With ``apart``
+    every background row keeps its own entry, so that it can have another weight for each explained
+    row, and there are no tables.
     """
     if not len(trees.output):
         return

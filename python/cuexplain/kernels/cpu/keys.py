@@ -37,7 +37,7 @@ def advance(
     keys: np.ndarray,
     turns: tuple,
 ) -> None:
-    """Set ``keys`` and ``turns`` for a split, and ``failed`` for its children. Call it in pre-order."""
+    """Set a split's ``keys`` and ``turns``, and its children's ``failed``. Call it in pre-order."""
     words = np.int64(len(keys))
     here, there = split.edge * words * TILE, ((split.edge | 1) + 1) * words * TILE
     for word in range(words):
@@ -157,7 +157,7 @@ def _collect(
 
 
 def merge_equal_keys(patterns: Patterns, chosen: np.ndarray) -> None:
-    """Shorten the ``chosen`` lists: an entry joins the last one with its key, if that is at hand."""
+    """Shorten the ``chosen`` lists: an entry joins an earlier one that has its key."""
     lists = (patterns.starts, patterns.counts, patterns.keys, np.atleast_2d(patterns.weights))
     _merge(*lists, np.flatnonzero(chosen), np.zeros(1 << _HASH_BITS, np.int64))
 

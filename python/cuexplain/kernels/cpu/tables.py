@@ -127,8 +127,8 @@ def lay_out(trees: Trees, pairs: Pairs | None, cut: Cut, some: slice) -> Tables:
 
 
 def _signed_ranges(trees: Trees, tests: np.ndarray) -> np.ndarray:
-    """A row fails test ``i`` if ``rank + ranges[i, 0] > ranges[i, 1]`` as signed integers, and then
-    gets the bit ``ranges[i, 2]``. That takes the fewest instructions, on 16 bits if the ranks fit."""
+    """A row fails test ``i`` if ``rank + ranges[i, 0] > ranges[i, 1]`` as signed integers, and
+    gets the bit ``ranges[i, 2]``. That takes the fewest instructions, on 16 bits if ranks fit."""
     bits = 16 if np.diff(trees.edges.starts).max() < 2**16 - 2 else 32
     sign = np.uint32(1 << bits - 1)
     fields = (sign - tests["low"], sign + tests["span"], tests["bit"] * (tests["words"] == 0))

@@ -139,7 +139,7 @@ class TreeExplainer:
             is_derived = self.ensemble.sums_to_one and self._target is None and rounds is None
             trees = self._compiled.trees(grouping, rounds, is_derived)
             if self.background is None:
-                return PathGame(self._compiled, trees)
+                return PathGame(self._compiled, trees, self.memory_budget)
             rows = (self._background_ranks, self.background.weights)
             limits = (self.memory_budget, self.n_jobs)
             return BackgroundGame(self._compiled, trees, *rows, self._target, *limits)
