@@ -292,9 +292,9 @@ def test_repeated_single_rows_rarely_call_the_model(named, monkeypatch):
 def test_values_that_miss_by_a_little_raise(named, device, monkeypatch):
     from cuexplain.kernels import quadrature
 
-    rules = quadrature._rules
+    rules = quadrature.gauss_rules
     slip = 1 + (1e-7 if device == "cpu" else 1e-3)
-    monkeypatch.setattr(quadrature, "_rules", lambda *a: rules(*a) * [[1], [slip]])
+    monkeypatch.setattr(quadrature, "gauss_rules", lambda *a: rules(*a) * [[1], [slip]])
     with pytest.raises(CuexplainError, match="more than rounding"):
         TreeExplainer(named[0], device=device).shap_values(named[1])
 

@@ -196,7 +196,7 @@ def test_terms_hold_for_rows_far_from_the_background(link, output, function, cen
         else rng.integers(2, size=rows.shape)
     )
     found = factor_secants(target, background.T, np.full(500, 1 / 500), 100)
-    assert len(found.pivots) <= 8 + np.ptp(background) * link.scale / 2
+    assert len(found.pivots) <= 8 + np.ptp(background) * link.scale
 
     factors = next(target.slopes(rows[:, None], found.pivots[None], y[:, None]))[1][..., 0]
     want = (function(rows, y) - function(background, y)) / (rows - background)

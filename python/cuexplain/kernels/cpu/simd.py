@@ -218,19 +218,19 @@ def transpose(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     columns = types.UniTuple(Vector(a.dtype, 4), a.count)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def pick(left: Any, right: Any, lanes: list[int]) -> Any:
+        def pick(vectors: Any, lanes: list[int]) -> Any:
             indices = ir.Constant(ir.VectorType(_I32, len(lanes)), lanes)
-            return builder.shuffle_vector(left, right, indices)
+            return builder.shuffle_vector(*vectors, indices)
 
         # Shuffles within 128 bits, then of whole 128 bits: each is one instruction anywhere.
         n, found = a.count, []
         pairs = [lane + side for lane in range(0, n, 2) for side in (0, n)]
         zipped = [
-            [pick(*rows, [lane + odd for lane in pairs]) for rows in (values[:2], values[2:])]
+            [pick(rows, [lane + odd for lane in pairs]) for rows in (values[:2], values[2:])]
             for odd in range(2)
         ]
         for lane in range(0, n, 2):
-            found += [pick(*halves, [lane, lane + 1, n + lane, n + lane + 1]) for halves in zipped]
+            found += [pick(halves, [lane, lane + 1, n + lane, n + lane + 1]) for halves in zipped]
         return context.make_tuple(builder, columns, found)
 
     return columns(a, b, c, d), generate

@@ -156,7 +156,8 @@ def _cut_trees(
     bits = MOST_BITS
     while True:
         (size, cells), parent = np.zeros((2, count), np.int64), np.full(count, -1)
-        cut = Cut(size, cells, *np.zeros((2, count), bool), parent, np.zeros(count))
+        is_tabled, has_untabled = np.zeros((2, count), bool)
+        cut = Cut(size, cells, is_tabled, has_untabled, parent, np.zeros(count))
         scratch = (
             np.zeros(count, np.int64),
             np.zeros(targets.n_slots, np.int64),
@@ -170,7 +171,7 @@ def _cut_trees(
 
 
 @inlined
-def opposite(split: Any) -> tuple[int, int]:
+def opposite(split: Any) -> tuple[Any, Any]:
     """The ``low`` and ``span`` of the test that sends every row the other way."""
     low, span = np.int64(split.low), np.int64(split.span)
     if split.words:

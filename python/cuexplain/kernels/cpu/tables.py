@@ -193,8 +193,8 @@ def _group(
     columns: np.ndarray,
     stamps: np.ndarray,
     wanted: np.ndarray,
-) -> int:
-    """Put each subtree in the last group if that saves time, else in a new one."""
+) -> Any:
+    """Put each subtree in the last group if that saves time, else in a new one; count them."""
     latest_subtree, latest_group = stamps[0], stamps[1]
     last = used = lines = own_cells = np.int64(0)
     for nth in range(len(subtrees)):
@@ -218,7 +218,8 @@ def _group(
         if nth and (
             is_worse or members == _MOST_IN_GROUP or (lines + own_lines) * _padded(joint) > room
         ):
-            last, used, lines, own_cells = last + 1, 0, 0, 0
+            last += 1
+            used = lines = own_cells = np.int64(0)
             groups[last].first, groups[last].first_column = nth, group.first_column + group.width
             group = groups[last]
         for column in range(count):

@@ -54,10 +54,10 @@ class PathGame(Game):
         sizes = cut.table_bytes(trees)
         splits = np.diff(trees.starts) * 1.0
         if not sizes.all():
-            share = splits[sizes == 0].sum() / len(trees.splits)
+            share = float(splits[sizes == 0].sum()) / len(trees.splits)
             yield dataclasses.replace(self._sweep_stage(job, trees, sizes == 0), share=share)
         for some in ranges_within(sizes, self.budget):
-            share = splits[some] @ (sizes[some] > 0) / len(trees.splits)
+            share = float(splits[some] @ (sizes[some] > 0)) / len(trees.splits)
             if share:
                 yield dataclasses.replace(self._table_stage(job, cut, some, key), share=share)
 

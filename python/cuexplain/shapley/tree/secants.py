@@ -87,7 +87,9 @@ def _samples(
 
 def _crossings(matrix: np.ndarray) -> tuple[list[int], list[int]] | None:
     """Rows and columns that span the matrix, by Gaussian elimination with full pivoting."""
-    rest, rows, columns = matrix.copy(), [], []
+    rest = matrix.copy()
+    rows: list[int] = []
+    columns: list[int] = []
     for _ in range(_MOST_TERMS + 1):
         row, column = divmod(int(abs(rest).argmax()), rest.shape[1])
         if abs(rest[row, column]) < _TOLERANCE:
