@@ -157,6 +157,15 @@ def test_unseen_categories_are_noted(command, booster):
     assert "Row 1 of rows.csv has 'north' in column 'region', a category that" in command.messages
 
 
+@pytest.mark.parametrize("ends", [[";"], ["", ";", ";;;", "\n", ";\n  \n;\n\n"]])
+def test_rows_that_end_in_spare_delimiters_keep_their_order(command, booster, ends):
+    chosen = np.random.default_rng(0).choice(ends, 200)
+    lines = [f'900;1;7;12;"{number}\n"{end}\n' for number, end in enumerate(chosen)]
+    Path("rows.csv").write_text("".join([HEADER.replace("\n", ";id\n"), *lines]))
+    found = command(booster[0], "rows.csv", "--keep", "id")
+    assert found.id.tolist() == [f"{number}\n" for number in range(200)]
+
+
 def test_thousands_of_columns(command, loans, booster):
     surplus = pd.DataFrame(np.ones((5, 3000), int)).add_prefix("x")
     surplus.join(loans[0]).to_csv("rows.csv")

@@ -66,3 +66,10 @@ def test_unreachable_scheduler(explain, tmp_path, capsys):
         assert explain(f"tcp://127.0.0.1:{ours.getsockname()[1]}") == 1
     assert "Cannot reach a Dask scheduler" in capsys.readouterr().err
     assert names(tmp_path) == ["model.pkl", "rows"]
+
+
+def test_the_folder_is_as_private_as_the_input(explain, cluster, tmp_path):
+    (tmp_path / "rows" / "part.3.parquet").chmod(0o600)
+    assert explain(cluster.scheduler_address) == 0
+    output = tmp_path / "out.parquet"
+    assert not any(path.stat().st_mode & 0o077 for path in [output, *output.iterdir()])

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -127,18 +128,24 @@ class CsvSource:
         )
 
     def _parse(self, block: str, line: int) -> pa.Table:
-        ragged = []
+        names = [str(position) for position in range(len(self.header))]
+        ragged: list[Any] = []
+        blank: list[int] = []
+        trimmed: dict[int, str] = {}  # rows that end in spare delimiters, by their place
 
         def on_ragged(row: Any) -> str:
-            if row.text.replace(self.delimiter, "").strip():
+            spare = row.actual_columns - len(names)
+            if not row.text.replace(self.delimiter, "").strip():
+                self.empty_rows += self.delimiter in row.text
+                blank.append(row.number)
+            elif spare > 0 and row.text.endswith(self.delimiter * spare):
+                trimmed[row.number - 1 - len(blank)] = row.text[:-spare]
+            else:
                 ragged.append(row)
-                return "error"
-            self.empty_rows += self.delimiter in row.text
-            return "skip"
+            return "error" if ragged else "skip"
 
-        names = [str(position) for position in range(len(self.header))]
         try:
-            return _read(block, self.delimiter, names, on_ragged)
+            rows = _read(block, self.delimiter, names, on_ragged)
         except pa.ArrowInvalid as error:
             if not ragged:
                 raise
@@ -150,6 +157,11 @@ class CsvSource:
                 f"{len(names)}. Give each row one cell for each column, and quote a cell that "
                 f"holds {self.delimiter!r}."
             ) from error
+        if not trimmed:
+            return rows
+        rows = pa.concat_tables([rows, _read("\n".join(trimmed.values()), self.delimiter, names)])
+        places = np.concatenate([np.delete(np.arange(len(rows)), list(trimmed)), list(trimmed)])
+        return rows.take(places.argsort())
 
     def _without_empty_rows(self, rows: pa.Table) -> pa.Table:
         is_empty = None
@@ -185,7 +197,10 @@ def _read(block: str, delimiter: str, names: Sequence[str] = (), on_ragged: Any 
 
 
 def _likely_delimiters(lines: list[str]) -> list[str]:
-    """Those that occur, first the one that cuts the most lines into equally many cells."""
+    """Those that occur, first the one that cuts the most lines into equally many cells.
+
+    A tab comes last, for a single column whose name holds one of the others.
+    """
     unquoted = [re.sub(_QUOTED, "", line) for line in lines]
 
     def agreement(delimiter: str) -> int:
@@ -193,7 +208,7 @@ def _likely_delimiters(lines: list[str]) -> list[str]:
         return max(counts.values(), default=0)
 
     found = sorted(filter(agreement, _DELIMITERS), key=agreement, reverse=True)
-    return found or [","]
+    return list(dict.fromkeys([*found, "\t"])) if found else [","]
 
 
 def _top_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
