@@ -1,170 +1,266 @@
-// Path-dependent TreeSHAP by the sweep of docs/algorithms.md. One thread a row.
+// Path-dependent TreeSHAP by the sweep of docs/algorithms.md, over the steps that
+// kernels/cuda/sweep_steps.py lists.
 //
-// Every thread visits the same splits in the same order, so warps never diverge and each load of
-// a split is a broadcast. The current reach or mean stays in registers; the stack is touched only
-// by splits that have a split below them.
-#include "trees.cuh"
+// Whatever does not depend on the row is worked out as a step is staged, once for a whole tile.
+// Subtrees of up to HEIGHT levels are walked in registers. The splits above them keep a frame on a
+// stack in global memory.
+#include "steps.cuh"
 
-constexpr int POINTS = 4;
+#ifndef KERNEL
+#define KERNEL sweep_values_float32
+#define POINTS 4  // of the quadrature, in one pass
+#define HEIGHT 4
+#define WITH_PAIRS 0
+#define RESIDENT 8  // blocks on a multiprocessor, which limits their registers
+#endif
 #define EACH_POINT _Pragma("unroll") for (int q = 0; q < POINTS; ++q)
 
-struct Pass { u32 root, size, rule, points; i32 output; };  // PASS in kernels/quadrature.py
-struct Partners { const i64* starts; const u32* slot; const u32* edge; };  // kernels/pairs.py
-template <class Real> struct __align__(16) Points { Real at[POINTS]; };
+enum Action : u32 { SUBTREE, ENTER, TURN, FINISH, FINISH_AT_LEAF, PARTNER, EMPTY, NOTE, RECALL };
+constexpr u32 TWIG = 1, BRANCH = 2;
+constexpr int RULE = 4;  // points, then as many weights, in a row of the rules
 
-// Where a row stands at a split: it left the path at an earlier split on the same player, or it
-// goes one way. The stack keeps this in the low bits of the split's index.
-constexpr u32 STRAYED = 0, WENT_LEFT = 1, WENT_RIGHT = 2;
+// A row's `strayed` has a bit for each position whose player has sent it off the path. All
+// positions from FAR on share one bit, which NOTE and RECALL swap through the stack.
+constexpr u32 FAR = 31;
 
-__device__ __forceinline__ float reciprocal(float x) { return __fdividef(1.f, x); }
-__device__ __forceinline__ double reciprocal(double x) { return 1 / x; }
+INLINE float over(float a, float b) { return __fdividef(a, b); }
+INLINE double over(double a, double b) { return a / b; }
+// A word travels as a Real where that lets one load fetch it with three others.
+INLINE u32 to_word(float packed) { return __float_as_uint(packed); }
+INLINE u32 to_word(double packed) { return u32(__double_as_longlong(packed)); }
+INLINE float from_word(u32 word, float) { return __uint_as_float(word); }
+INLINE double from_word(u32 word, double) { return __longlong_as_double(word); }
 
-template <class Real, bool WITH_PAIRS>
+struct Points { Reals at[POINTS]; };
+struct __align__(16) Factors { Real at[4]; };
+struct __align__(16) Shares {
+  Real minus_left, right;  // the pull on a row that goes right, and on one that goes left
+  Real value;              // a twig's mean, else the right child's value if that is a leaf
+  Real packed;             // the offset of its credit, plus the left kind and 4 times the right
+  INLINE u32 word() const { return to_word(packed); }
+  INLINE u32 credit_at() const { return word() & ~15u; }
+};
+
+struct Staged {
+  Test test;
+  Shares shares;
+  Factors slope;  // t / mass, and at a twig times its gap
+  Factors gain;   // weight * cover / mass^2, likewise
+};
+struct __align__(8) Order { u32 action, frame_at; };
+
+// The lines of a frame.
+constexpr int REACH = 0, LEFT_MEAN = POINTS, PULL = 2 * POINTS, STRAYED = PULL + 1, NOTED = PULL + 2;
+constexpr u32 FRAME = (NOTED + 1) * LINE;
+
+__shared__ Staged staged[STAGED];
+__shared__ Order orders[STAGED];
+
 struct Sweep {
-  const Split* __restrict__ splits;
-  const u32* bits;
-  Partners partners;
-  const u32* ranks;
-  Points<Real>*reach_at, *left_mean_at;
-  u32* visit_at;
-  double* credit;
-  Points<Real> t, weight;
+  static constexpr u32 LONGEST = (1 << HEIGHT) - 1;
+  const Split* splits;
+  const Real* rules;
+  Router router;
+  Credit credit;
+  Reals* stack;
+  Points carried;  // the reach on the way down, and the mean on the way up
+  Words strayed;
+  // For pairs: the last split's credit at each point, and its share with a player that strayed.
+  Points gradient;
+  Reals lost;
+  Factors unknown;  // -1 / (2 * (1 - t))
 
-  __device__ __forceinline__ bool followed(u32 edge) const {
-    return edge == 0 || (visit_at[(edge / 2 - 1) * TILE] & 3) == WENT_LEFT + edge % 2;
+  INLINE void begin(const Run& run, u32) {
+    EACH_POINT EACH_ROW carried.at[q].of[r] = 1;
+    strayed = {};
+    if (WITH_PAIRS) EACH_POINT unknown.at[q] = over(Real(0.5), rules[run.item * 2 * RULE + q] - 1);
   }
 
-  __device__ __forceinline__ Real mass(Real cover, int q) const {
-    return t.at[q] + cover * (1 - t.at[q]);
-  }
-
-  static __device__ __forceinline__ Real pull(const Split& split, u32 way) {
-    const Real share = split.share;
-    return way == STRAYED ? Real(0) : way == WENT_LEFT ? 1 - share : -share;
-  }
-
-  __device__ __forceinline__ Points<Real> chance_of_left(const Split& split, u32 way) const {
-    const Real share = split.share, cover = split.cover, u = pull(split, way);
-    Points<Real> chance;
-    EACH_POINT chance.at[q] = share + u * t.at[q] * reciprocal(mass(cover, q));
-    return chance;
-  }
-
-  // Credits a split, and returns its mean.
-  __device__ __forceinline__ Points<Real> finish(u32 index, const Split& split, u32 way,
-                                                 const Points<Real>& reach,
-                                                 const Points<Real>& left,
-                                                 const Points<Real>& right) const {
-    const Real share = split.share, cover = split.cover, u = pull(split, way);
-    Points<Real> mean, gradient;
-    Real own = 0;
+  INLINE void stage(u32 i, const Step step, const Run& run) const {
+    const Split split = splits[step.split];
+    const Real* rule = rules + run.item * 2 * RULE;
+    const bool is_twig = split.left_kind == LEAF;
+    const Real left = split.share, right = 1 - split.share;
+    const Real left_value = split.left_value, right_value = split.right_value;
+    const Real gap = is_twig ? left_value - right_value : 1;
+    Real cover = split.cover;
+    if (WITH_PAIRS && step.action == PARTNER) cover *= step.argument ? right : left;
+    Staged result{Router::stage(split, step.argument, 1u << min(u32(split.position), FAR)),
+                  {-left, right, is_twig ? left * left_value + right * right_value : right_value,
+                   from_word(step.line * LINE + split.left_kind + 4 * split.right_kind, left)}};
     EACH_POINT {
-      const Real inverse = reciprocal(mass(cover, q)), gap = left.at[q] - right.at[q];
-      mean.at[q] = right.at[q] + (share + u * t.at[q] * inverse) * gap;
-      gradient.at[q] = weight.at[q] * inverse * inverse * (u * cover) * reach.at[q] * gap;
-      own += gradient.at[q];
+      const Real t = rule[q], inverse = over(Real(1), t + cover * (1 - t));
+      result.slope.at[q] = t * inverse * gap;
+      result.gain.at[q] = rule[RULE + q] * cover * inverse * inverse * gap;
+      if (WITH_PAIRS && step.action == PARTNER) result.gain.at[q] = (1 - cover) * inverse * Real(0.5);
     }
-    if (WITH_PAIRS) credit_pairs(index, split, gradient, own);
-    else credit[i64(split.slot) * TILE] += own;
-    return mean;
+    staged[i] = result;
+    orders[i] = {step.action, split.edge / 2 * FRAME};
   }
 
-  __device__ __forceinline__ void credit_pairs(u32 index, const Split& split,
-                                               const Points<Real>& gradient, Real own) const {
-    Real strayed = 0;
-    EACH_POINT strayed -= gradient.at[q] * reciprocal(1 - t.at[q]);
-    const i64 first = partners.starts[index], last = partners.starts[index + 1];
-    for (i64 entry = first; entry < last; ++entry) {
-      Real joint = own;
-      if (entry - first != split.position) {
-        const u32 edge = partners.edge[entry];
-        const Split& other = splits[visit_at[(edge / 2 - 1) * TILE] / 4];
-        const Real cover = other.cover * (edge % 2 ? 1 - other.share : other.share);
-        Real kept = 0;
-        EACH_POINT kept += gradient.at[q] * reciprocal(mass(cover, q));
-        joint = (followed(edge) ? kept * (1 - cover) : strayed) / 2;
-      }
-      credit[i64(partners.slot[entry]) * TILE] += joint;
-    }
+  // Returns the pull, and gives `strayed` as it is in each child.
+  INLINE Reals route(const Test& test, const Shares& shares, const Words strayed, Words& left, Words& right) {
+    Words marked;
+    EACH_ROW marked.of[r] = strayed.of[r] | test.bit;
+    const ByRow<bool> goes_left = router.goes_left(test);
+    Reals pull;
+    EACH_ROW pull.of[r] = goes_left.of[r] ? shares.right : shares.minus_left;
+    EACH_ROW left.of[r] = goes_left.of[r] ? strayed.of[r] : marked.of[r];
+    EACH_ROW right.of[r] = goes_left.of[r] ? marked.of[r] : strayed.of[r];
+    EACH_ROW pull.of[r] = marked.of[r] == strayed.of[r] ? 0 : pull.of[r];
+    return pull;
   }
 
-  static __device__ __forceinline__ Points<Real> all(Real value) {
-    Points<Real> points;
-    EACH_POINT points.at[q] = value;
+  // Each side's chance comes from its own share, so that a small one keeps its digits.
+  static INLINE Points reach_of_child(const Points& reach, Real share, const Reals& pull, const Factors& slope) {
+    Points result;
+    EACH_POINT EACH_ROW result.at[q].of[r] = fma(pull.of[r], slope.at[q], share);
+    EACH_POINT EACH_ROW result.at[q].of[r] *= reach.at[q].of[r];
+    return result;
+  }
+
+  static INLINE Points left_reach(const Points& reach, const Reals& pull, const Shares& shares, const Factors& slope) {
+    return reach_of_child(reach, -shares.minus_left, pull, slope);
+  }
+
+  static INLINE Points right_reach(const Points& reach, Reals pull, const Shares& shares, const Factors& slope) {
+    EACH_ROW pull.of[r] = -pull.of[r];
+    return reach_of_child(reach, shares.right, pull, slope);
+  }
+
+  static INLINE Reals weigh(const Points& points, const Factors& factors) {
+    Reals sum;
+    EACH_ROW sum.of[r] = points.at[0].of[r] * factors.at[0];
+    EACH_POINT if (q) EACH_ROW sum.of[r] = fma(points.at[q].of[r], factors.at[q], sum.of[r]);
+    return sum;
+  }
+
+  static INLINE Points all(Real value) {
+    Points points;
+    EACH_POINT EACH_ROW points.at[q].of[r] = value;
     return points;
   }
 
-  __device__ __forceinline__ void walk(u32 index) const {
-    Points<Real> reach = all(1);
-    for (;;) {
-      Split split = splits[index];
-      const u32 side = goes_left(split, bits, ranks) ? WENT_LEFT : WENT_RIGHT;
-      const u32 way = followed(split.earlier) ? side : STRAYED;
-      if (split.left_kind != LEAF) {
-        const int level = split.edge / 2 * TILE;
-        reach_at[level] = reach;
-        visit_at[level] = index * 4 + way;
-        const Points<Real> chance = chance_of_left(split, way);
-        EACH_POINT reach.at[q] *= chance.at[q];
-        ++index;
-        continue;
-      }
-      Points<Real> mean = finish(index, split, way, reach, all(split.left_value),
-                                 all(split.right_value));
-      for (;;) {
-        if (split.edge == 0) return;
-        const bool from_left = split.edge % 2 == 0;
-        const int level = (split.edge / 2 - 1) * TILE;
-        const u32 visit = visit_at[level];
-        split = splits[visit / 4];
-        reach = reach_at[level];
-        if (from_left && split.right_kind != LEAF) {
-          left_mean_at[level] = mean;
-          const Points<Real> chance = chance_of_left(split, visit % 4);
-          EACH_POINT reach.at[q] -= reach.at[q] * chance.at[q];
-          index = split.right;
-          break;
-        }
-        Points<Real> left = mean, right = mean;
-        if (from_left) right = all(split.right_value);
-        else left = left_mean_at[level];
-        mean = finish(visit / 4, split, visit % 4, reach, left, right);
-      }
+  INLINE void prepare_partners(const Reals& factor, const Points& points, const Factors& gain) {
+    EACH_POINT EACH_ROW gradient.at[q].of[r] = points.at[q].of[r] * gain.at[q] * factor.of[r];
+    lost = weigh(gradient, unknown);
+  }
+
+  // Credits a split from its children's means, and returns its own.
+  INLINE Points finish(const Staged* split, const Points& reach, const Reals& pull,
+                       const Points& left, const Points& right) {
+    const Shares shares = split->shares;
+    const Factors slope = split->slope, gain = split->gain;
+    Points moved, mean;
+    EACH_POINT EACH_ROW moved.at[q].of[r] = left.at[q].of[r] - right.at[q].of[r];
+    const Credit::Cell cell = credit.open(shares.credit_at());
+    EACH_POINT EACH_ROW moved.at[q].of[r] *= pull.of[r];
+    const Real left_share = -shares.minus_left;
+    EACH_POINT EACH_ROW mean.at[q].of[r] = shares.right * right.at[q].of[r];
+    EACH_POINT EACH_ROW mean.at[q].of[r] = fma(left_share, left.at[q].of[r], mean.at[q].of[r]);
+    EACH_POINT EACH_ROW mean.at[q].of[r] = fma(slope.at[q], moved.at[q].of[r], mean.at[q].of[r]);
+    EACH_POINT EACH_ROW moved.at[q].of[r] *= reach.at[q].of[r];
+    credit.add(cell, all(1).at[0], weigh(moved, gain));
+    if (WITH_PAIRS) prepare_partners(all(1).at[0], moved, gain);
+    return mean;
+  }
+
+  INLINE Points twig(const Staged* split, const Points& reach, const Words& strayed) {
+    const Shares shares = split->shares;
+    const Test test = split->test;
+    const Factors gain = split->gain, slope = split->slope;
+    const Credit::Cell cell = credit.open(shares.word());
+    const Reals own = weigh(reach, gain);
+    Words unused;
+    const Reals pull = route(test, shares, strayed, unused, unused);
+    Points mean;
+    credit.add(cell, pull, own);
+    EACH_POINT EACH_ROW mean.at[q].of[r] = fma(pull.of[r], slope.at[q], shares.value);
+    if (WITH_PAIRS) prepare_partners(pull, reach, gain);
+    return mean;
+  }
+
+  // Walks the subtree at `next`, and leaves `next` after it.
+  template <int LEVELS>
+  INLINE Points subtree(const Staged*& next, bool is_branch, const Points& reach, const Words& strayed) {
+    const Staged* split = next++;
+    if constexpr (LEVELS > 1) if (is_branch) {
+      const Test test = split->test;
+      const Shares shares = split->shares;
+      const Factors slope = split->slope;
+      const u32 kinds = shares.word();
+      Words on_left, on_right;
+      const Reals pull = route(test, shares, strayed, on_left, on_right);
+      const Points left = subtree<LEVELS - 1>(next, kinds & BRANCH, left_reach(reach, pull, shares, slope), on_left);
+      Points right;
+      if (kinds & 4 * (TWIG | BRANCH))
+        right = subtree<LEVELS - 1>(next, kinds & 4 * BRANCH, right_reach(reach, pull, split->shares, split->slope), on_right);
+      else right = all(split->shares.value);
+      return finish(split, reach, pull, left, right);
     }
+    return twig(split, reach, strayed);
+  }
+
+  static INLINE void put(Reals* frame, int line, const Points& points) {
+    EACH_POINT frame[(line + q) * THREADS] = points.at[q];
+  }
+
+  static INLINE Points get(const Reals* frame, int line) {
+    Points points;
+    EACH_POINT points.at[q] = frame[(line + q) * THREADS];
+    return points;
+  }
+
+  static INLINE Words& word(Reals* frame, int line) { return at<Words>(frame, line * LINE); }
+
+  INLINE u32 take(u32 i, const u32* slots) {
+    const Order order = orders[i];
+    const Staged* split = staged + i;
+    const Shares shares = split->shares;
+    if (WITH_PAIRS && order.action == PARTNER) {
+      const u32 bit = split->test.bit;
+      Reals joint = weigh(gradient, split->gain);
+      EACH_ROW joint.of[r] = strayed.of[r] & bit ? lost.of[r] : joint.of[r];
+      credit.add(credit.open(shares.credit_at()), all(1).at[0], joint);
+      return i + 1;
+    }
+    if (order.action == SUBTREE) {
+      carried = subtree<HEIGHT>(split, shares.word() & 15, carried, strayed);
+      return u32(reinterpret_cast<const u8*>(split) - reinterpret_cast<const u8*>(staged)) / u32(sizeof(Staged));
+    }
+    Reals* frame = &at<Reals>(stack, order.frame_at);
+    if (order.action == ENTER) {
+      Words on_right;
+      const Reals pull = route(split->test, shares, strayed, strayed, on_right);
+      put(frame, REACH, carried);
+      frame[PULL * THREADS] = pull, word(frame, STRAYED) = on_right;
+      carried = left_reach(carried, pull, shares, split->slope);
+    } else if (order.action <= FINISH_AT_LEAF) {
+      const Points reach = get(frame, REACH);
+      const Reals pull = frame[PULL * THREADS];
+      if (WITH_PAIRS || order.action == TURN) strayed = word(frame, STRAYED);
+      if (order.action == TURN) {
+        put(frame, LEFT_MEAN, carried);
+        carried = right_reach(reach, pull, shares, split->slope);
+      } else if (order.action == FINISH) {
+        carried = finish(split, reach, pull, get(frame, LEFT_MEAN), carried);
+      } else {
+        carried = finish(split, reach, pull, carried, all(shares.value));
+      }
+    } else if (order.action == EMPTY) {
+      credit.empty<1>(shares.credit_at() / LINE, slots);
+    } else if (order.action == NOTE) {
+      word(frame, NOTED) = strayed;
+    } else {  // from the frame of the step's split, or afresh if the step has no argument
+      const Words noted = split->test.next_rank_at ? word(frame, NOTED) : Words{};
+      EACH_ROW strayed.of[r] = (strayed.of[r] & ~(1u << FAR)) | (noted.of[r] & 1u << FAR);
+    }
+    return i + 1;
   }
 };
 
-#define SWEEP_PARAMETERS                                                                \
-  TILE_PARAMETERS, const Split *__restrict__ splits, const u32 *bits, const Pass *passes, \
-      const double *rules, i64 levels
-#define SWEEP_ARGUMENTS TILE_ARGUMENTS, splits, bits, passes, rules, levels
-
-template <class Real, bool WITH_PAIRS>
-__device__ __forceinline__ void sweep(SWEEP_PARAMETERS, Partners partners) {
-  for_each_tile(TILE_ARGUMENTS, [&](i64 first, i64 last, i64, const u32* row, u8* stack, double* sums) {
-    auto* points = reinterpret_cast<Points<Real>*>(stack);
-    u32* visits = reinterpret_cast<u32*>(points + 2 * levels * TILE);
-    Sweep<Real, WITH_PAIRS> state{splits, bits, partners, row, points + threadIdx.x,
-                                  points + levels * TILE + threadIdx.x, visits + threadIdx.x, sums};
-    for (i64 pass = first; pass < last; ++pass) {
-      const double* rule = rules + passes[pass].rule * 2 * POINTS;
-      EACH_POINT {
-        state.t.at[q] = rule[q];
-        state.weight.at[q] = rule[POINTS + q];
-      }
-      state.walk(passes[pass].root);
-    }
-  });
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+    KERNEL(GRID_PARAMETERS, const Real* __restrict__ rules) {
+  Sweep sweep{splits, rules};
+  follow_steps(GRID_ARGUMENTS, sweep);
 }
-
-#define SWEEP_KERNELS(SUFFIX, REAL)                                                            \
-  extern "C" __global__ void __launch_bounds__(TILE) sweep_values_##SUFFIX(SWEEP_PARAMETERS) { \
-    sweep<REAL, false>(SWEEP_ARGUMENTS, {});                                                   \
-  }                                                                                            \
-  extern "C" __global__ void __launch_bounds__(TILE) sweep_pairs_##SUFFIX(                     \
-      SWEEP_PARAMETERS, const i64* starts, const u32* slot, const u32* edge) {                 \
-    sweep<REAL, true>(SWEEP_ARGUMENTS, {starts, slot, edge});                                  \
-  }
-
-SWEEP_KERNELS(float32, float)
-SWEEP_KERNELS(float64, double)

@@ -203,8 +203,8 @@ def test_device_rows_stay_on_the_device_and_repeat_bit_for_bit(named, with_backg
 def test_host_rows_stream_through_a_small_gpu(named, cupy, monkeypatch):
     model, table = named
     monkeypatch.setattr("cuexplain.kernels.cuda.chunks._PINNED_BYTES", 20_000)
-    monkeypatch.setattr("cuexplain.kernels.cuda.tiles.SHARED_BYTES", 0)
-    monkeypatch.setattr("cuexplain.kernels.cuda.tiles._SPILL_BYTES", 1)
+    monkeypatch.setattr("cuexplain.kernels.cuda.grid.SHARED_BYTES", 0)
+    monkeypatch.setattr("cuexplain.kernels.cuda.grid._SPILL_BYTES", 1)
     got = TreeExplainer(model, device="cuda").shap_values(table)
     assert_close(got, TreeExplainer(model).shap_values(table), precision("cuda"))
 

@@ -7,21 +7,34 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import Array, Device
-from cuexplain.kernels.cuda.launch import launch
+from cuexplain.kernels.cuda.grid import plan_grid
+from cuexplain.kernels.cuda.launch import Variant, launch
 from cuexplain.kernels.cuda.ranks import sum_trees
-from cuexplain.kernels.cuda.tiles import plan_grid
+from cuexplain.kernels.cuda.steps import kept_with
+from cuexplain.kernels.cuda.sweep_steps import list_steps
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.quadrature import Passes
-from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import Trees
 
 __all__ = ["points_per_pass", "sweep"]
 
-_POINTS = 4  # as in cpp_kernels/sweep.cu: one 128-bit access, and enough for depth 8
+_POINTS = 4  # RULE in cpp_kernels/sweep.cu: one 128-bit access, and enough for depth 8
 
 
 def points_per_pass() -> int:
     return _POINTS
+
+
+def sweep_macros(real: np.dtype, points: int, with_pairs: bool) -> dict[str, Any]:
+    """The form of the kernel. Only the float32 sweep for values is worth several."""
+    is_tuned = real == np.float32 and not with_pairs
+    return {
+        "KERNEL": f"sweep_{'pairs' if with_pairs else 'values'}_{real.name}",
+        "POINTS": max(points, 2) if is_tuned else _POINTS,
+        "HEIGHT": 1 if with_pairs else 4 if is_tuned else 3,
+        "WITH_PAIRS": int(with_pairs),
+        "RESIDENT": 8 if real == np.float32 else 3,
+    }
 
 
 def sweep(
@@ -33,25 +46,15 @@ def sweep(
     dtype: Any,
     threads: int,
 ) -> tuple[Array, Array]:
-    device, real = Device.of(ranks), np.dtype(dtype or np.float32)
-    levels = max(trees.depth - 1, 0)  # the deepest splits stay in registers
-    n_slots = trees.n_slots if pairs is None else len(pairs.members)
-    grid = plan_grid(ranks, passes.work, n_slots, levels * (2 * _POINTS * real.itemsize + 4))
-    resident, walks = trees.on(device), passes.on(device)
-    arguments = (
-        *grid.arguments,
-        resident.splits,
-        resident.category_bits,
-        walks.records,
-        walks.rules,
-        levels,
+    real, with_pairs = np.dtype(dtype or np.float32), pairs is not None
+    form = sweep_macros(real, int(passes.records["points"].max(initial=0)), with_pairs)
+    height = form["HEIGHT"]
+    program = kept_with(
+        passes, (with_pairs, height), lambda: list_steps(trees, passes, pairs, height)
     )
-    kernel = f"sweep_values_{real.name}"
-    if pairs is not None:
-        pairs = pairs.on(device)
-        kernel, arguments = (
-            f"sweep_pairs_{real.name}",
-            (*arguments, pairs.starts, pairs.slot, pairs.edge),
-        )
-    launch("sweep.cu", kernel, grid.blocks, TILE, arguments, grid.shared_bytes)
+    stack_lines = max(trees.depth - 1, 0) * (2 * form["POINTS"] + 3)
+    grid = plan_grid(trees, program, ranks, real, stack_lines, height == 4)
+    source = Variant("sweep.cu", tuple((grid.macros | form).items()))
+    arguments = (*grid.arguments, passes.on(Device.of(ranks)).rules.astype(real))
+    launch(source, form["KERNEL"], grid.blocks, grid.threads, arguments, grid.shared_bytes)
     return grid.credit, sum_trees(trees, ranks, n_rows)
