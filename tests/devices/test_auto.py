@@ -40,6 +40,12 @@ def test_the_threshold_follows_the_card(
     assert devices.cuda_is_started() == (is_started or takes_gpu)
 
 
+def test_a_gpu_that_is_full_from_the_start_is_passed_over_with_a_warning(emulator, monkeypatch):
+    monkeypatch.setattr(emulator, "largest_allocation", 0)
+    with pytest.warns(cx.DeviceWarning, match="does not work.*Out of memory"):
+        assert not Cost(cpu_seconds=100, gpu_cycles=0, moved_bytes=0).repays_transfer()
+
+
 def run_out_of_memory(emulator, monkeypatch):
     """The next allocation fails. Later ones fit, as when another job lets go of the GPU."""
     init = emulator.ndarray.__init__

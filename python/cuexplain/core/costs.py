@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from cuexplain.core.device import cuda_is_started, cupy, gpu_problem
+from cuexplain.core.device import cuda_is_started, cupy, has_working_gpu
 
 _START_SECONDS = 1.0  # importing CuPy, making a context and loading cached kernels
 _CALL_SECONDS = 0.01  # allocations, launches and waits
@@ -37,7 +37,7 @@ class Cost:
             return False
         if not cuda_is_started() and self.cpu_seconds <= overhead + _START_SECONDS:
             return False
-        if gpu_problem():
+        if not has_working_gpu():
             return False
         return overhead + self.gpu_cycles / _cycles_per_second(self.is_float64) < self.cpu_seconds
 

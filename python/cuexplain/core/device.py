@@ -28,6 +28,7 @@ Array: TypeAlias = Any  # a NumPy or a CuPy array
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_PROBE_FAILED = "A test kernel failed"
 _PROBE = 'extern "C" __global__ void probe(int* flag) { *flag = 1; }'
 
 
@@ -172,8 +173,18 @@ def _probe(gpu: int | None, process: int) -> str | None:
             library.RawModule(code=_PROBE).get_function("probe")((1,), (1,), (flag,))
             flag.get()
     except Exception as error:
-        return f"A test kernel failed ({error}). Check that NVRTC is installed and fits the driver."
+        return f"{_PROBE_FAILED} ({error}). Check that NVRTC is installed and fits the driver."
     return None
+
+
+def has_working_gpu() -> bool:
+    """For a job that ``"auto"`` would move. Warns if there is a GPU and it does not work."""
+    problem = gpu_problem()
+    if problem and problem.startswith(_PROBE_FAILED):
+        warnings.warn(
+            f"This runs on the CPU, as the GPU does not work. {problem}", DeviceWarning, 2
+        )
+    return problem is None
 
 
 def cuda_is_started() -> bool:
@@ -197,7 +208,7 @@ def choose_device(request: str, data: Device = CPU, *, repays_transfer: bool = F
     if request == "cpu":
         return CPU
     if request == "auto":
-        if data.is_gpu or not repays_transfer or gpu_problem():
+        if data.is_gpu or not repays_transfer or not has_working_gpu():
             return chosen_automatically(data)
         return chosen_automatically(Device(cupy().cuda.runtime.getDevice()))
     match = re.fullmatch(r"cuda(?::(\d+))?", str(request))
