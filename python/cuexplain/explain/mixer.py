@@ -210,7 +210,8 @@ class Mixer:
         def blocks() -> Iterator[tuple[slice, Array]]:
             for part in batches(count, self.batch_rows):
                 with self.device.active():
-                    mixed = mix.paired(*sources, *(rows[part] for rows in positions), self.n_jobs)
+                    own, other, mask = (rows[part] for rows in positions)
+                    mixed = mix.paired(*sources, own, other, mask, self.n_jobs)
                     block = self._call(mixed)
                 yield part, block
 
@@ -240,7 +241,7 @@ class Mixer:
             for part in batches(len(seats), self.batch_rows // (2 * n_pairs)):
                 for pairs in batches(n_pairs, self.batch_rows // 2):
                     with self.device.active():
-                        chosen = (array[part] for array in games)
+                        chosen = games[0][part], games[1][part], games[2][part]
                         mixed = mix.coalitions(*sources, *chosen, members, pairs, self.n_jobs)
                         block = self._call(mixed)
                     yield (
