@@ -116,8 +116,9 @@ class Inputs:
                 held, places = np.unique(columns, return_inverse=True)
                 matrix = table.numbers(held)
             if self._holds_rejected(matrix):
+                suspect = to_host(matrix)  # one copy, where a GPU would wait for every column
                 for position in held.tolist():
-                    self._check_finite(matrix[:, position], table.label(position))
+                    self._check_finite(suspect[:, position], table.label(position))
         else:
             held, places = np.unique(columns, return_inverse=True)
             matrix = self._by_column(table, held)
