@@ -164,9 +164,10 @@ class SparseTable(Table):
         chosen = self.native if positions is None else self.native[:, positions]
         dense = _floats(chosen.toarray())
         if absent != 0:
-            stored = np.zeros(dense.shape, bool)
-            stored[np.repeat(np.arange(len(dense)), np.diff(chosen.indptr)), chosen.indices] = True
-            dense[~stored] = absent
+            stored = np.repeat(np.arange(len(dense)), np.diff(chosen.indptr)), chosen.indices
+            values = dense[stored]
+            dense.fill(absent)
+            dense[stored] = values
         return dense
 
 

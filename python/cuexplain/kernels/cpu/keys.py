@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cuexplain.kernels.cpu.ranks import block_goes_left
-from cuexplain.kernels.cpu.simd import BLOCK, aligned_zeros, inlined, kernel, load, select, store
+from cuexplain.kernels.cpu.simd import (
+    BLOCK,
+    aligned_zeros,
+    inlined,
+    item,
+    kernel,
+    load,
+    select,
+    store,
+)
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF, Trees
 
@@ -15,7 +24,7 @@ if TYPE_CHECKING:
     from cuexplain.kernels.patterns import Patterns
 
 TERMS_AT_ONCE = 4
-_HASH_BITS, _GOLDEN_RATIO = 13, 0x9E3779B1
+_HASH_BITS, _GOLDEN_RATIO = 12, 0x9E3779B1
 _TOGETHER = 4  # histograms filled at once, so that a row need not wait for the last row's sum
 
 
@@ -79,12 +88,14 @@ def _tally(
 ) -> None:
     low, high, weights = rows
     terms = weights.shape[1]
-    for row in range(low, high):
-        if terms == 1:
-            weight = weights[row, 0]
+    if terms == 1:
+        for row in range(low, high):
+            weight = item(weights, row)
             for nth in range(count):
-                histograms[origins[nth] + waiting[nth, 0, row], 0] += weight
-            continue
+                at = np.int64(origins[nth] + waiting[nth, 0, row])
+                store(histograms, at, load(histograms, at, 1) + weight)
+        return
+    for row in range(low, high):
         for term in range(0, terms, TERMS_AT_ONCE):
             some = load(weights, np.int64(row) * terms + term, TERMS_AT_ONCE)
             for nth in range(count):
@@ -137,7 +148,10 @@ def _collect(
                     continue
                 entry = np.uint64(starts[i] + counts[i])
                 to, source = np.int64(entry) * terms, np.int64(low) * terms
-                for cell in range(np.int64(high - low) * terms):
+                cells = np.int64(high - low) * terms
+                for cell in range(0, cells - 3, 4):
+                    store(entry_weights, to + cell, load(weight, source + cell, 4))
+                for cell in range(cells & -4, cells):
                     store(entry_weights, to + cell, load(weight, source + cell, 1))
                 for word in range(len(keys)):
                     for row in range(low, high):
@@ -159,7 +173,7 @@ def _collect(
 def merge_equal_keys(patterns: Patterns, chosen: np.ndarray) -> None:
     """Shorten the ``chosen`` lists: an entry joins an earlier one that has its key."""
     lists = (patterns.starts, patterns.counts, patterns.keys, np.atleast_2d(patterns.weights))
-    _merge(*lists, np.flatnonzero(chosen), np.zeros(1 << _HASH_BITS, np.int64))
+    _merge(*lists, np.flatnonzero(chosen), np.zeros(1 << _HASH_BITS, np.uint64))
 
 
 @kernel
@@ -171,17 +185,31 @@ def _merge(
     chosen: np.ndarray,
     latest: np.ndarray,
 ) -> None:
+    one = np.int64(1)
     for i in chosen:
-        first = end = np.uint64(starts[i])
-        for entry in range(first, first + np.uint64(counts[i])):
-            place = np.uint32(keys[0, entry] * _GOLDEN_RATIO) >> np.uint32(32 - _HASH_BITS)
-            earlier = np.uint64(latest[place])
-            is_same = (first <= earlier) & (earlier < end)
-            for word in range(len(keys)):
-                is_same &= keys[word, earlier] == keys[word, entry]
-                keys[word, end] = keys[word, entry]
-            latest[place] = to = earlier if is_same else end
-            for term in range(len(weights)):
-                weights[term, to] = weights[term, entry] + weights[term, to] * is_same
-            end += np.uint64(not is_same)
-        counts[i] = end - first
+        some = (np.uint64(starts[i]), np.uint64(starts[i] + counts[i]))
+        if len(keys) == 1 and len(weights) == 1:  # a copy without the inner loops
+            counts[i] = _merge_list(some, keys, one, weights, one, latest)
+        else:
+            counts[i] = _merge_list(some, keys, len(keys), weights, len(weights), latest)
+
+
+@inlined
+def _merge_list(
+    some: tuple, keys: np.ndarray, words: int, weights: np.ndarray, terms: int, latest: np.ndarray
+) -> Any:
+    first = end = some[0]
+    for entry in range(first, some[1]):
+        place = np.uint32(keys[0, entry] * _GOLDEN_RATIO) >> np.uint32(32 - _HASH_BITS)
+        earlier = latest[place]
+        is_same = (first <= earlier) & (earlier < end)
+        earlier = max(earlier, first)  # spares a read of memory that has left the cache
+        for word in range(words):
+            is_same &= keys[word, earlier] == keys[word, entry]
+            keys[word, end] = keys[word, entry]
+        latest[place] = to = end - (end - earlier) * np.uint64(is_same)
+        for term in range(terms):
+            weight, weights[term, entry] = weights[term, entry], 0
+            weights[term, to] += weight
+        end += np.uint64(not is_same)
+    return end - first

@@ -9,7 +9,7 @@ import numpy as np
 from cuexplain.core.batching import MIB, run_threads
 from cuexplain.kernels.cpu.fill import fill_from_patterns
 from cuexplain.kernels.cpu.keys import advance, key_scratch, merge_equal_keys
-from cuexplain.kernels.cpu.simd import aligned_zeros, kernel, load, select, splat, store
+from cuexplain.kernels.cpu.simd import aligned_zeros, inlined, kernel, load, select, splat, store
 from cuexplain.kernels.cpu.subtrees import Cut
 from cuexplain.kernels.cpu.tables import Tables, lay_out, look_up
 from cuexplain.kernels.cpu.weigh import SLICED_ROWS, pass_on, weigh, weigh_scratch
@@ -90,26 +90,27 @@ def apply_ready(
     cells = int(row_cells(players, pairs is not None))
     no_pairs = (np.zeros(0, np.int64), np.zeros(0, np.uint32))
     targets = no_pairs if pairs is None else (pairs.starts, pairs.slot)
-    if row_weights is None:
-        row_weights = np.zeros((trees.n_outputs, n_rows, 0))
+    weights = (np.atleast_2d(patterns.weights)[term], 0)
+    if row_weights is not None:
+        weights = (row_weights.ravel(), row_weights.shape[2])
     where = (patterns.first_split, ready.is_walked, ready.is_listed, patterns.starts)
-    entries = (patterns.counts, patterns.keys, np.atleast_2d(patterns.weights)[term])
-    lists = (*where, *entries, patterns.coefficients, patterns.with_pairs)
+    lists = (*where, patterns.counts, patterns.keys, patterns.coefficients, patterns.with_pairs)
 
     def apply(part: int) -> None:
         at_once = max(8, min(TILE, _RUNNING_BYTES // (64 * cells) * 8))
         running = (aligned_zeros((at_once, cells), np.float64), np.full(cells, -1))
         keys = key_scratch(trees, len(patterns.keys))
-        scratch = (*keys, *running, weigh_scratch(players, trees.depth))
+        unsliced = min(n_rows, SLICED_ROWS if at_once == TILE else at_once)
+        scratch = (*keys, *running, weigh_scratch(players, trees.depth, unsliced))
         first, last = bounds[part], bounds[part + 1]
         model = (trees.splits, trees.category_bits, roots[first : last + 1], output[first:last])
-        _apply(*model, lists, targets, ranks, n_rows, row_weights, scratch, credit[part])
+        _apply(*model, lists, targets, ranks, n_rows, *weights, scratch, credit[part])
 
     run_threads(apply, range(threads), threads)
     return credit, sums
 
 
-@kernel
+@inlined
 def _hand_over(running: np.ndarray, owners: np.ndarray, cell: int, slot: int, tile: tuple) -> None:
     """Give a cell to ``slot``, and what it holds to the slot that had it."""
     credit, first_row, n_rows = tile
@@ -134,14 +135,14 @@ def _apply(
     targets: tuple,
     ranks: np.ndarray,
     n_rows: int,
-    row_weights: np.ndarray,
+    weights: np.ndarray,
+    row_step: int,
     scratch: tuple,
     credit: np.ndarray,
 ) -> None:
     """Credit runs by position on the path, so that a leaf's is added as a few vectors. It moves
     to a player's slot when another player takes the position."""
-    first_split, is_walked, is_listed, starts, counts, entry_keys, weights = lists[:7]
-    coefficients, with_pairs = lists[7:]
+    first_split, is_walked, is_listed, starts, counts, entry_keys, coefficients, with_pairs = lists
     pair_starts, pair_slots = targets
     failed, keys, turns, running, owners, weighing = scratch
     for tree in range(len(output)):  # outermost, so that one tree's lists stay in the cache
@@ -170,8 +171,9 @@ def _apply(
                         for word in range(len(keys)):
                             for row in range(count):
                                 keys[word, row] = keys[word, low + row]
-                    entries = (entry_keys, weights, starts[i], counts[i], coefficients, with_pairs)
-                    mine = row_weights[output[tree], tile * TILE + low :]
+                    entries = (entry_keys, starts[i], counts[i], coefficients, with_pairs)
+                    first_row = output[tree] * n_rows + tile * TILE + low
+                    mine = (weights, first_row * row_step if row_step else starts[i], row_step)
                     weigh(split, keys, count, is_sliced, entries, mine, weighing, running)
                 for cell in range(len(owners)):
                     _hand_over(running, owners, cell, np.int64(-1), earned)

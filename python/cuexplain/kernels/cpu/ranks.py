@@ -22,6 +22,7 @@ from cuexplain.kernels.trees import LEAF, Trees
 
 __all__ = ["rank_rows", "sum_trees"]
 
+_EDGES_WORTH_COUNTING = 64  # up to here, comparing vectors with every edge beats a binary search
 _WORDS_WORTH_A_GATHER = 8  # up to 256 ranks, blending every word is faster
 _SPLITS_WORTH_A_WALK = 10  # for each row of a block: where the two ways to a leaf cost the same
 
@@ -39,7 +40,8 @@ def rank_rows(edges: Edges, matrix: np.ndarray, columns: np.ndarray) -> np.ndarr
     steps = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, n_rows)
     flat = matrix.ravel("K")
     flat.flags.writeable = False  # of the view only; one type means one compilation
-    _rank(flat, n_rows, *steps, columns, edges.starts, edges.values, edges.missing_range, ranks)
+    model = (edges.starts, edges.values, edges.missing_range)
+    _rank(flat, n_rows, *steps, columns, *model, np.empty(2 * TILE), ranks)
     return ranks
 
 
@@ -58,6 +60,7 @@ def _rank(
     starts: np.ndarray,
     edges: np.ndarray,
     missing_range: np.ndarray,
+    values: np.ndarray,
     ranks: np.ndarray,
 ) -> None:
     for tile in range(ranks.shape[0]):
@@ -65,20 +68,33 @@ def _rank(
         for feature in range(len(columns)):
             origin = np.uint64(tile * TILE * row_step + columns[feature] * column_step)
             step, first = np.uint64(row_step), np.uint64(starts[feature])
-            out = ranks[tile, feature]
+            for row in range(count):
+                values[row] = flat[origin + row * step]
+            out, remaining = ranks[tile, feature], starts[feature + 1] - starts[feature] + 1
+            if remaining <= _EDGES_WORTH_COUNTING and count == TILE:
+                _count_below(edges[starts[feature] : starts[feature + 1]], values, out)
+                remaining = 1
             # All rows take each step of the search together, so that their loads overlap.
-            remaining = starts[feature + 1] - starts[feature] + 1
             while remaining > 1:
                 half = np.uint64(remaining // 2)
                 for row in range(count):
-                    out[row] = (
-                        _halve(edges, first + out[row], half, flat[origin + row * step]) - first
-                    )
+                    out[row] = _halve(edges, first + out[row], half, values[row]) - first
                 remaining -= remaining // 2
             low, high = missing_range[feature, 0], missing_range[feature, 1]
             for row in range(count):
-                value = flat[origin + row * step]
+                value = values[row]
                 out[row] = (out[row] + 1) * ((value == value) & ~((value >= low) & (value <= high)))
+
+
+@inlined
+def _count_below(edges: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    for first in range(0, TILE, 16):
+        some, below = load(values, first, 16), splat(values, 0, 16)
+        for edge in edges:
+            below += select(some <= edge, 0, splat(values, 1, 16))
+        store(values, TILE + first, below)
+    for row in range(TILE):
+        out[row] = np.int32(values[TILE + row])
 
 
 @inlined

@@ -33,11 +33,11 @@ _MISS_CYCLES = 8.0  # for a vector's first use in a chunk of rows
 _CACHED_CELLS = 5000  # a table this large makes each load cost double
 _SLOWEST_LOAD = 6.0
 _WRITE_CYCLES = 6.0  # for each cell of a table, most of it to map fresh memory
-_SETUP_CYCLES = 150.0  # for each split in or above a subtree
+_SETUP_CYCLES = 300.0  # for each split in or above a subtree
 _PASS_CYCLES = 20.0  # for each slot, to go over the rows once more
 _SWEEP_SCALE = 0.65 if BLOCK > 8 else 1.0  # AVX-512 speeds up the sweep more than the look-ups
-_CYCLES_WORTH_A_SPLIT = 1000  # planning costs a few hundred for each split,
-_CYCLES_WORTH_A_PLAN = 1e7  # and a millisecond in all
+_CYCLES_WORTH_A_SPLIT = 4000  # so that a search that finds nothing costs a few percent
+_PLAN_CYCLES = 8e6  # of the Python behind any set of tables
 
 
 class FillCost(NamedTuple):
@@ -81,12 +81,20 @@ class Cut:
         return np.add.reduceat(self.cells, trees.starts[:-1]) * 8 * GROWTH  # type: ignore[no-any-return]
 
     def drop(self, splits: np.ndarray) -> None:
+        """Give up the tables of these splits, which must be whole trees."""
         self.size[splits] = self.cells[splits] = self.is_tabled[splits] = 0
+        self.has_untabled[splits] = True
 
 
 def repays_planning(trees: Trees, cycles: float) -> bool:
     """Whether to look for tables in a job that would take ``cycles`` without them."""
-    return cycles >= max(_CYCLES_WORTH_A_SPLIT * len(trees.splits), _CYCLES_WORTH_A_PLAN)
+    if cycles < 1.5 * _PLAN_CYCLES:
+        return False
+    splits, roots = trees.splits, trees.starts[:-1]
+    forks = roots[splits["right_kind"][roots] != LEAF]
+    # Oblivious trees repay their few tables sooner.
+    is_alike = splits["feature"][forks + 1] == splits["feature"][splits["right"][forks]]
+    return cycles >= _CYCLES_WORTH_A_SPLIT * len(splits) / (4 if is_alike.all() else 1)
 
 
 def cut_for_paths(
@@ -99,43 +107,55 @@ def cut_for_paths(
     fill, sizes = FillCost(1.5 * typical, typical, 0.0), np.diff(trees.starts)
     cut = _cut_trees(trees, pairs, n_rows, fill, np.full(len(trees.splits), np.inf), budget)
     gains = split_cycles * sizes - cut.cycles[trees.starts[:-1]]
-    is_swept = gains <= 0
-    if is_swept.any() and gains[~is_swept].sum() < _PASS_CYCLES * Targets.of(trees, pairs).n_slots:
-        is_swept[:] = True
-    elif -gains[is_swept].sum() < _PASS_CYCLES * Targets.of(trees, pairs).n_slots:
-        is_swept[:] = False
-    cut.drop(np.repeat(is_swept, sizes))
+    # Using both methods takes a second pass over the rows.
+    second_pass = _PASS_CYCLES * (trees.n_slots if pairs is None else len(pairs.members))
+    only_tables, both = gains.sum(), gains[gains > 0].sum() - second_pass
+    if max(only_tables, both) * n_rows < _PLAN_CYCLES:
+        cut.drop(np.ones(len(trees.splits), bool))
+    elif both > only_tables:
+        cut.drop(np.repeat(gains <= 0, sizes))
     return cut
 
 
 def list_cycles(trees: Trees, n_background: int, with_pairs: bool, is_merged: bool) -> np.ndarray:
     """For each split, what its own leaves cost a row that is weighed against their list."""
-    leaves, players = _leaves_and_players(trees)
+    players = np.arange(trees.players_on_path.max() + 1.0)
     entries = np.full(len(players), float(n_background))
     if is_merged:  # equal keys are one entry, and real rows favour few keys
-        entries = 1 / (1 / entries + 1.25 * 0.54**players)
-    survivor = 10 + players * (1 + players * with_pairs)
-    return leaves * (3 + entries * (0.08 + 0.64**players * survivor))  # type: ignore[no-any-return]
+        entries = 1 / (1 / entries + 0.6**players)
+    survivors = entries * (0.6**players + 0.01)
+    each = 3 + players * (1 + players * with_pairs)
+    return _over_leaves(trees, 2 + 0.06 * entries + survivors * each)
 
 
 def cut_for_background(
-    trees: Trees, pairs: Pairs | None, n_rows: int, n_background: int, budget: int
+    trees: Trees, pairs: Pairs | None, n_rows: int, terms: int, listed: np.ndarray, budget: int
 ) -> Cut:
-    """Tables for the subtrees where they beat the lists."""
-    leaves, players = _leaves_and_players(trees)
+    """Tables for the subtrees where they beat the lists, which cost ``listed`` for each term."""
     # Each leaf under a table first needs its credit for every set of failed players.
-    per_set = 20 + 3 * players * (1 + players / 2 * (pairs is not None))
-    own_fill = leaves * per_set * 2.0 ** np.minimum(players, MOST_BITS) / n_rows
-    listed = list_cycles(trees, n_background, pairs is not None, True)
+    players = np.minimum(np.arange(trees.players_on_path.max() + 1.0), MOST_BITS)
+    per_set = 15 + 3 * players * (1 + players / 2 * (pairs is not None))
+    own_fill = _over_leaves(trees, (400 + per_set * 2**players) / n_rows)
     cut = _cut_trees(trees, pairs, n_rows, FillCost(1.0, 2.0, 2.5), listed - own_fill, budget)
     cut.cycles[trees.starts[:-1]] += np.add.reduceat(own_fill, trees.starts[:-1])
+    if (listed.sum() - cut.cycles[trees.starts[:-1]].sum()) * n_rows * terms < _PLAN_CYCLES:
+        cut.drop(np.ones(len(trees.splits), bool))
     return cut
 
 
-def _leaves_and_players(trees: Trees) -> tuple[np.ndarray, np.ndarray]:
-    splits = trees.splits
-    leaves = 1.0 * (splits["left_kind"] == LEAF) + (splits["right_kind"] == LEAF)
-    return leaves, np.maximum(splits["known"], splits["position"] + 1.0)
+def _over_leaves(trees: Trees, by_players: np.ndarray) -> np.ndarray:
+    """For each split, the sum over its own leaves of a cost that depends on the path's players."""
+    costs = np.empty(len(trees.splits))
+    _leaf_costs(trees.splits, by_players, costs)
+    return costs
+
+
+@kernel
+def _leaf_costs(splits: np.ndarray, by_players: np.ndarray, costs: np.ndarray) -> None:
+    for index in range(len(splits)):
+        split = splits[index]
+        leaves = (split.left_kind == LEAF) + (split.right_kind == LEAF)
+        costs[index] = leaves * by_players[max(split.known, split.position + 1)]
 
 
 def _cut_trees(
@@ -179,7 +199,7 @@ def opposite(split: Any) -> tuple[Any, Any]:
     return (low + span + 1) & 0xFFFFFFFF, 0xFFFFFFFE - span
 
 
-@kernel
+@inlined
 def find_test(
     splits: np.ndarray, bits: np.ndarray, index: int, seen: np.ndarray, count: int
 ) -> int:
@@ -202,7 +222,7 @@ def find_test(
     return count
 
 
-@kernel
+@inlined
 def _price(model: tuple, rates: tuple, root: int, size: int, most_bits: int, scratch: tuple) -> Any:
     """The cycles and the cells of one table; no cells if its key is too long."""
     splits, bits, starts, slots = model

@@ -149,10 +149,13 @@ class BackgroundGame(Game):
                 return self._plan_terms(job, n_rows, None)
             pairs_cycles = subtrees.list_cycles(trees, n_background, job.interactions, False).sum()
             apart = n_rows * (pairs_cycles + _SECANT_CYCLES * n_background)
-            if apart > _FACTORING_CYCLES and (secants := self._secants()) is not None:
+            if apart > 3 * _FACTORING_CYCLES and (secants := self._secants()) is not None:
                 plan = self._plan_terms(job, n_rows, secants)
-                collecting = n_background * len(trees.splits) / 4
-                if len(secants.pivots) * (n_rows * plan.row_cycles + collecting) < apart:
+                collecting = n_background * len(trees.splits)
+                if (
+                    len(secants.pivots) * (n_rows * plan.row_cycles + collecting)
+                    < apart - _FACTORING_CYCLES
+                ):
                     return plan
             pieces = plan_pieces(trees, n_background, 0, job.interactions, True, self.budget)
             return _Plan(list(pieces), None, None, pairs_cycles, "apart")
@@ -169,11 +172,12 @@ class BackgroundGame(Game):
     def _plan_terms(self, job: Job, n_rows: int, secants: LowRankSecants | None) -> _Plan:
         trees, n_background, pairs = self.trees, len(self.weights), self.pairs(job)
         terms = 1 if secants is None else len(secants.pivots)
-        cycles = subtrees.list_cycles(trees, n_background, job.interactions, True).sum()
+        listed = subtrees.list_cycles(trees, n_background, job.interactions, True)
+        cycles = listed.sum()
         cut, sizes, table_bits = None, None, 0
         if subtrees.repays_planning(trees, n_rows * terms * cycles):
             budget = self.budget // (2 * terms)  # the other half is for the lists
-            cut = subtrees.cut_for_background(trees, pairs, n_rows, n_background, budget)
+            cut = subtrees.cut_for_background(trees, pairs, n_rows, terms, listed, budget)
             cycles, sizes = cut.cycles[trees.starts[:-1]].sum(), cut.table_bytes(trees)
         if job.device.is_gpu:  # a split's table repays itself from about two rows for each key
             cut, sizes, table_bits = None, None, min(n_rows.bit_length() - 2, trees.depth + 1)
