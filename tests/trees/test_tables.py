@@ -145,6 +145,17 @@ def test_tables_keep_to_the_budget_and_threads_change_nothing(with_background, c
     assert peak < 3 * 2**20
 
 
+@pytest.mark.parametrize("with_background", [False, True])
+def test_tables_that_fit_are_filled_once_for_all_batches(with_background, choose, monkeypatch):
+    used, plans, lay_out = choose("large"), [], tables._group
+    monkeypatch.setattr(tables, "_group", lambda *a: plans.append(1) or lay_out(*a))
+    monkeypatch.setattr("cuexplain.shapley.tree.summaries._BATCH_BYTES", 10_000)
+    ensemble, background, groups, X, worth = solved(6, with_background)
+    got = TreeExplainer(ensemble, background, groups=groups, device="cpu").mean_abs_interactions(X)
+    assert_close(got.values, abs(exact.interactions(worth)).mean(axis=0), 1e-12)
+    assert len(used) > len(plans) == 1
+
+
 def log_loss(m, y):
     return np.logaddexp(0, np.where(y, -m, m))
 

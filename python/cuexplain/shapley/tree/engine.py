@@ -85,7 +85,7 @@ class Engine:
                     side.xp.zeros((n_rows, n_outputs)),
                 )
                 is_first = True
-                for stage in self.game.stages(self.job):
+                for stage in self.game.stages(self.job, n_rows):
                     self._run(stage, rows, labels, (out[slab], totals, sums), advance, is_first)
                     is_first = False
                     del stage  # its tables must go before the next stage's come

@@ -76,4 +76,6 @@ class Game(abc.ABC):
         """A rough cost of one row, in steps of the sweep."""
 
     @abc.abstractmethod
-    def stages(self, job: Job) -> Iterator[Stage]: ...
+    def stages(self, job: Job, n_rows: int) -> Iterator[Stage]:
+        """The stages for the job's next ``n_rows``. What one stage prepares is kept for the rest;
+        several stages cannot all be kept, so they must repay themselves on these rows alone."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -113,17 +113,18 @@ class BackgroundGame(Game):
         has_tables = self.target is None and self.trees.depth < n_rows.bit_length()
         return len(self.trees.splits) * (2 if has_tables else 8 + len(self.weights) / 8)
 
-    def stages(self, job: Job) -> Iterator[Stage]:
+    def stages(self, job: Job, n_rows: int) -> Iterator[Stage]:
         if not len(self.trees.output):
             yield Stage(lambda ranks, n_rows, *rest: self._sums(job, ranks, n_rows), 8, 1)
             return
         # Counting rows over all calls, in powers of four, lets a stream of small calls earn tables
         # without rebuilding them often.
-        self._rows_seen += job.n_rows
-        own = job.planned_rows
+        self._rows_seen += n_rows
         seen = min(1 << (self._rows_seen.bit_length() - 1) // 2 * 2, _MOST_ROWS_EARNED)
-        earned = self._rows_earned = max(self._rows_earned, own, seen)
+        earned = self._rows_earned = max(self._rows_earned, job.planned_rows, seen)
         plan = self._plan(job, earned)
+        if len(plan.pieces) > 1:
+            plan = self._plan(job, replace(job, n_rows=n_rows).planned_rows)
         if len(plan.pieces) == 1:
             key = (
                 plan.signature,
@@ -136,7 +137,7 @@ class BackgroundGame(Game):
             prepared = self._kept.get(key, lambda: self._prepare(job, plan, plan.pieces[0]))
             yield self._stage(job, plan, plan.pieces[0], prepared)
             return
-        self._kept, plan = Memo(1), self._plan(job, own)
+        self._kept = Memo(1)
         for piece in plan.pieces:
             yield self._stage(job, plan, piece, self._prepare(job, plan, piece))
 

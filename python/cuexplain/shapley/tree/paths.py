@@ -30,7 +30,7 @@ class PathGame(Game):
     def __init__(self, model: CompiledModel, trees: Trees, budget: int = _MOST_TABLE_BYTES) -> None:
         super().__init__(model, trees)
         self.budget = min(budget, _MOST_TABLE_BYTES)
-        self._cuts, self._kept = Memo(1), Memo(1)
+        self._cuts, self._kept = Memo(2), Memo(1)
 
     def base_values(self, y: Array | None) -> np.ndarray:
         return self.intercept  # type: ignore[no-any-return]
@@ -38,31 +38,36 @@ class PathGame(Game):
     def row_steps(self, n_rows: int) -> float:
         return len(self.trees.splits)
 
-    def stages(self, job: Job) -> Iterator[Stage]:
+    def stages(self, job: Job, n_rows: int) -> Iterator[Stage]:
+        cut = self._cut(job)
+        if cut is not None and cut.table_bytes(self.trees).sum() > self.budget:
+            job = dataclasses.replace(job, n_rows=n_rows)
+            cut = self._cut(job)
+        if cut is None:
+            yield self._sweep_stage(job, None)
+            return
+        sizes, shares = cut.table_bytes(self.trees), np.diff(self.trees.starts) / len(cut.size)
+        if not sizes.all():
+            share = float(shares[sizes == 0].sum())
+            yield dataclasses.replace(self._sweep_stage(job, sizes == 0), share=share)
+        for some in ranges_within(sizes, self.budget):
+            if share := float(shares[some] @ (sizes[some] > 0)):
+                yield dataclasses.replace(self._table_stage(job, cut, some), share=share)
+
+    def _cut(self, job: Job) -> subtrees.Cut | None:
         trees, n_rows = self.trees, job.planned_rows
         cycles = n_rows * len(trees.splits) * (10 if job.interactions else 4)
         if job.device.is_gpu or not subtrees.repays_planning(trees, cycles):
-            yield self._sweep_stage(job, trees, None)
-            return
-        key = (n_rows, job.interactions, job.banzhaf)
-        cut = self._cuts.get(
-            key,
+            return None
+        return self._cuts.get(
+            (n_rows, job.interactions, job.banzhaf),
             lambda: subtrees.cut_for_paths(
                 trees, self.pairs(job), n_rows, job.banzhaf, self.budget
             ),
         )
-        sizes = cut.table_bytes(trees)
-        splits = np.diff(trees.starts) * 1.0
-        if not sizes.all():
-            share = float(splits[sizes == 0].sum()) / len(trees.splits)
-            yield dataclasses.replace(self._sweep_stage(job, trees, sizes == 0), share=share)
-        for some in ranges_within(sizes, self.budget):
-            share = float(splits[some] @ (sizes[some] > 0)) / len(trees.splits)
-            if share:
-                yield dataclasses.replace(self._table_stage(job, cut, some, key), share=share)
 
-    def _sweep_stage(self, job: Job, trees: Trees, chosen: np.ndarray | None) -> Stage:
-        twin, pairs = kernels.twin("sweep", job.device), self.pairs(job)
+    def _sweep_stage(self, job: Job, chosen: np.ndarray | None) -> Stage:
+        twin, trees, pairs = kernels.twin("sweep", job.device), self.trees, self.pairs(job)
         lanes = twin.points_per_pass()
         passes = self.memo.get(
             (lanes, job.banzhaf, None if chosen is None else chosen.tobytes()),
@@ -77,7 +82,7 @@ class PathGame(Game):
         steps = int(passes.work[-1]) // 4 * (trees.depth // 2 + 1 if pairs else 1)
         return Stage(run, self.credit_bytes(job), steps)
 
-    def _table_stage(self, job: Job, cut: subtrees.Cut, some: slice, key: tuple) -> Stage:
+    def _table_stage(self, job: Job, cut: subtrees.Cut, some: slice) -> Stage:
         trees, pairs = self.trees, self.pairs(job)
 
         def build() -> tuple[Tables, np.ndarray]:
@@ -86,7 +91,8 @@ class PathGame(Game):
                 trees, pairs, tables, job.banzhaf, thread_count(job.n_jobs)
             )
 
-        tables, cells = self._kept.get((*key, some.start), build)
+        key = (job.planned_rows, job.interactions, job.banzhaf, some.start)
+        tables, cells = self._kept.get(key, build)
 
         def run(ranks: Array, n_rows: int, threads: int, y: Any, emit: Emit) -> Array:
             credit, sums = look_up(trees, tables, cells, ranks, n_rows, threads)

@@ -1,14 +1,15 @@
-"""Interactions over many rows, without ever holding a matrix for each."""
+"""Results for wide models that never hold every cell: mean interactions, and sparse values."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from cuexplain.core.batching import MIB, Advance, allocate_result, batches
-from cuexplain.core.device import to_host
+from cuexplain.core.device import Array, Device, to_host
 from cuexplain.core.errors import InputError
 from cuexplain.data.frames import make_frame
 from cuexplain.data.table import Table
@@ -18,6 +19,40 @@ from cuexplain.models.trust import LiveCheck
 from cuexplain.shapley.tree.engine import Engine
 
 _BATCH_BYTES = 64 * MIB
+
+
+def _compact_batches(
+    table: Table, y: Any, engine: Engine, check: Callable[..., None] | None, advance: Advance
+) -> Iterator[Array]:
+    """Batches of rows of a compact engine's cells."""
+    side, width = result_device(table, engine.job.device), len(engine.cells)
+    for some in batches(table.n_rows, _BATCH_BYTES // (8 * width + 1)):
+        with side.active(), rows_from(some.start):
+            out = side.xp.zeros((some.stop - some.start, width))
+            engine.fill(table.rows(some), None if y is None else y[some], out, check, advance)
+        yield out
+
+
+def sparse_values(
+    table: Table, y: Any, engine: Engine, check: Callable[..., None] | None, advance: Advance
+) -> list[Any]:
+    """For each output, a ``csr_array`` of (rows, players) that stores no zeros."""
+    from scipy import sparse
+
+    engine, (n_players, n_outputs) = dataclasses.replace(engine, compact=True), engine.shape
+    players = (engine.cells[::n_outputs] // n_outputs).astype(np.int32)
+    dtype = engine.job.dtype or np.float64
+    parts = [[sparse.csr_array((0, n_players), dtype=dtype)] for _ in range(n_outputs)]
+    for out in map(to_host, _compact_batches(table, y, engine, check, advance)):
+        for output, mine in enumerate(parts):
+            values = np.ascontiguousarray(out[:, output::n_outputs], dtype).ravel()
+            starts = np.arange(len(out) + 1, dtype=np.int32) * np.int32(len(players))
+            part = sparse.csr_array(
+                (values, np.tile(players, len(out)), starts), (len(out), n_players)
+            )
+            part.eliminate_zeros()
+            mine.append(part)
+    return [mine[1] if len(mine) == 2 else sparse.vstack(mine, "csr") for mine in parts]
 
 
 @dataclasses.dataclass
@@ -32,11 +67,9 @@ class MeanAbs:
         if not table.n_rows:
             raise InputError("X has no rows, so its interactions have no mean.")
         engine, n_outputs = dataclasses.replace(engine, compact=True), engine.shape[1]
-        side, total = result_device(table, engine.job.device), np.zeros(len(engine.cells))
-        for some in batches(table.n_rows, _BATCH_BYTES // (total.nbytes + 1)):
-            with side.active(), rows_from(some.start):
-                out = side.xp.zeros((some.stop - some.start, len(total)))
-                engine.fill(table.rows(some), None if y is None else y[some], out, check, advance)
+        total = np.zeros(len(engine.cells))
+        for out in _compact_batches(table, y, engine, check, advance):
+            with (side := Device.of(out)).active():
                 total += to_host(side.xp.abs(out, out=out).sum(axis=0))
         means = total.reshape(-1, n_outputs) / table.n_rows
         return MeanAbs(engine.cells[::n_outputs] // n_outputs, means)
