@@ -3,9 +3,47 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+# For type checkers. A test keeps this list and the next in step.
+if TYPE_CHECKING:
+    from cuexplain import dask as dask
+    from cuexplain import plots as plots
+    from cuexplain.core.errors import CuexplainError as CuexplainError
+    from cuexplain.core.errors import DeviceWarning as DeviceWarning
+    from cuexplain.data.background import Background as Background
+    from cuexplain.data.background import sample as sample
+    from cuexplain.data.kmeans import kmeans as kmeans
+    from cuexplain.data.kmeans import kmeans_sampling as kmeans_sampling
+    from cuexplain.effects.accumulated import accumulated_local_effects as accumulated_local_effects
+    from cuexplain.effects.dependence import partial_dependence as partial_dependence
+    from cuexplain.effects.dependence import partial_dependences as partial_dependences
+    from cuexplain.explain import maskers as maskers
+    from cuexplain.explain.explanation import Explanation as Explanation
+    from cuexplain.gradients.deep import DeepExplainer as DeepExplainer
+    from cuexplain.gradients.integrated import IntegratedGradients as IntegratedGradients
+    from cuexplain.importance.coefficients import coefficients as coefficients
+    from cuexplain.importance.correlation import correlated_groups as correlated_groups
+    from cuexplain.importance.drop_column import drop_column_importance as drop_column_importance
+    from cuexplain.importance.impurity import impurity_importance as impurity_importance
+    from cuexplain.importance.permutation import permutation_importance as permutation_importance
+    from cuexplain.importance.surrogate import surrogate_tree as surrogate_tree
+    from cuexplain.local.anchors import AnchorExplainer as AnchorExplainer
+    from cuexplain.local.counterfactuals import CounterfactualExplainer as CounterfactualExplainer
+    from cuexplain.local.lime import LimeExplainer as LimeExplainer
+    from cuexplain.plots import dependence_plot as dependence_plot
+    from cuexplain.plots import summary_plot as summary_plot
+    from cuexplain.plots.report import report as report
+    from cuexplain.production.drift import DriftMonitor as DriftMonitor
+    from cuexplain.production.pipeline import ExplanationPipeline as ExplanationPipeline
+    from cuexplain.shapley.auto import Explainer as Explainer
+    from cuexplain.shapley.exact import ExactExplainer as ExactExplainer
+    from cuexplain.shapley.kernel import KernelExplainer as KernelExplainer
+    from cuexplain.shapley.linear import LinearExplainer as LinearExplainer
+    from cuexplain.shapley.permutation import PermutationExplainer as PermutationExplainer
+    from cuexplain.shapley.tree import TreeExplainer as TreeExplainer
 
 # Names load on first use, so that a job pays only for the methods it calls.
 _HOMES = {
@@ -47,15 +85,17 @@ _MODULES = {"dask": "dask", "maskers": "explain.maskers", "plots": "plots"}
 __all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        found = importlib.import_module(f"{__name__}.{_MODULES[name]}")
-    elif name in _HOMES:
-        found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    else:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = found
-    return found
+if not TYPE_CHECKING:  # or a misspelt name would pass for one of any type
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            found = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+        elif name in _HOMES:
+            found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        else:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = found
+        return found
 
 
 def __dir__() -> list[str]:

@@ -13,17 +13,16 @@ import numpy as np
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import InputError, InputTypeError, listing, require
 from cuexplain.core.memo import Memo
-from cuexplain.data.table import as_table
 from cuexplain.explain.explanation import Explanation, summary_frame
 
 __all__ = ["shap_values", "summary"]
 
-# Dask may drop or spill its copy of a parcel between two tasks; what was built from it stays here.
+# Dask may drop or spill its copy of the pickle between tasks; what was built from it stays here.
 _opened = Memo(4)
 _opening = threading.Lock()
 
 
-class Parcel:
+class SharedExplainer:
     """An object as it was when the job was made, which each process unpickles once."""
 
     def __init__(self, explainer: Any) -> None:
@@ -49,11 +48,8 @@ class Parcel:
 
 def _on_one_thread(explainer: Any) -> Any:
     """Dask runs a task on each core already, so "every core" must come to mean one."""
-    inner = getattr(explainer, "explainer", explainer)
-    for owner in (inner, getattr(inner, "_mixer", None)):
-        n_jobs = getattr(owner, "__dict__", {}).get("n_jobs", 1)
-        if n_jobs is None or n_jobs < 0:
-            vars(owner)["n_jobs"] = 1
+    if hasattr(explainer, "limit_threads"):  # a user's own wrapper may lack it
+        explainer.limit_threads(1)
     return explainer
 
 
@@ -145,7 +141,7 @@ def _array_values(explainer: Any, array: Any, options: dict[str, Any]) -> tuple[
     empty = explainer(xp.zeros((0, array.shape[1]), array.dtype))
     values = array.rechunk({1: -1}).map_blocks(
         _explain_block,
-        Parcel(explainer).delayed(),
+        SharedExplainer(explainer).delayed(),
         options,
         new_axis=[2] if len(empty.shape) == 3 else None,
         chunks=(array.chunks[0], *((size,) for size in empty.shape[1:])),
@@ -154,8 +150,8 @@ def _array_values(explainer: Any, array: Any, options: dict[str, Any]) -> tuple[
     return values, empty
 
 
-def _explain_block(block: Any, parcel: Parcel, options: dict[str, Any]) -> Array:
-    return parcel.open().shap_values(block, **options)
+def _explain_block(block: Any, shared: SharedExplainer, options: dict[str, Any]) -> Array:
+    return shared.open().shap_values(block, **options)
 
 
 def _frame_values(explainer: Any, frame: Any, options: dict[str, Any]) -> tuple[Any, Explanation]:
@@ -164,7 +160,7 @@ def _frame_values(explainer: Any, frame: Any, options: dict[str, Any]) -> tuple[
     titles, matrix = empty._by_feature()
     values = frame.map_partitions(
         _explain_partition,
-        Parcel(explainer).delayed(),
+        SharedExplainer(explainer).delayed(),
         list(frame.columns),
         titles,
         options,
@@ -174,7 +170,11 @@ def _frame_values(explainer: Any, frame: Any, options: dict[str, Any]) -> tuple[
 
 
 def _explain_partition(
-    rows: Any, parcel: Parcel, columns: list[Any], titles: list[str], options: dict[str, Any]
+    rows: Any,
+    shared: SharedExplainer,
+    columns: list[Any],
+    titles: list[str],
+    options: dict[str, Any],
 ) -> Any:
     if list(rows.columns) != columns:
         if differing := set(rows.columns) ^ set(columns):
@@ -183,7 +183,7 @@ def _explain_partition(
                 f"{listing(sorted(differing, key=str))}. Give every partition the same columns."
             )
         rows = rows[columns]
-    values = parcel.open().shap_values(rows, **options)
+    values = shared.open().shap_values(rows, **options)
     return type(rows)(values.reshape(len(rows), len(titles)), columns=titles, index=rows.index)
 
 
@@ -194,9 +194,7 @@ def _check_category_codes(explainer: Any, meta: Any) -> None:
         return
     from dask.dataframe.utils import has_known_categories
 
-    table = as_table(meta)
-    order = inputs.match(table)
-    table = table if order is None else table.select(order)
+    table = explainer.features.align(meta).table
     named = inputs.levels_for(table)
     for position, (name, dtype) in enumerate(table.native.dtypes.items()):
         is_coded = str(dtype) == "category" and position not in named

@@ -6,9 +6,10 @@ import pytest
 import scipy.sparse
 
 from cuexplain import CuexplainError
+from cuexplain.data.features import Features
 from cuexplain.data.players import Players
 from cuexplain.data.schema import Schema
-from cuexplain.data.table import as_table, match_columns
+from cuexplain.data.table import as_table
 
 pl = pytest.importorskip("polars")
 pa = pytest.importorskip("pyarrow")
@@ -108,9 +109,9 @@ def test_device_arrays_stay_on_the_device(cupy):
 
 def test_columns_are_matched_by_name():
     table = as_table(pd.DataFrame(columns=["c", "a", "b"]))
-    assert match_columns(table, ["a", "b", "c"], 3, "the model").tolist() == [1, 2, 0]
+    assert Features("abc", 3).order(table).tolist() == [1, 2, 0]
     with pytest.raises(CuexplainError, match="lacks 'd' and has surplus 'c'"):
-        match_columns(table, ["a", "b", "d"], 3, "the model")
+        Features("abd", 3).order(table)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -66,3 +68,11 @@ def test_a_series_as_the_index_is_taken_by_position():
         "x",
         "z",
     ]
+
+
+def test_a_pickled_slice_holds_only_its_own_rows():
+    index = pd.MultiIndex.from_arrays([["ada", "secret label"], [1, 2]])
+    rows = pd.DataFrame({"job": ["cook", "secret job"], "pay": [1.0, 2.0]}, index)
+    stored = pickle.dumps(Explanation([[1.0, 2.0], [3.0, 4.0]], 0.0, rows)[:1])
+    assert b"secret" not in stored
+    assert pickle.loads(stored).data.tolist() == [["cook", 1.0]]

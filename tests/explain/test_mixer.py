@@ -90,7 +90,7 @@ def test_frames_keep_their_dtypes_and_new_levels():
 
 def test_narrowed_sparse_rows_come_back_whole_with_their_stored_zeros():
     data = scipy.sparse.csr_matrix(([1.0, 0.0, 3.0], [5, 70, 900], [0, 2, 3]), shape=(2, 1000))
-    mixer = mixer_of(len, data).narrowed(np.array([5, 70, 900]))
+    mixer, _ = mixer_of(len, data).narrowed(as_table(data))
     rows = mixer.model_rows(mixer.encode(as_table(data)))
     assert rows.shape == data.shape and rows.indptr.tolist() == [0, 2, 3]
     assert rows.indices.tolist() == [5, 70, 900] and rows.data.tolist() == [1, 0, 3]

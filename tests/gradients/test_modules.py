@@ -216,7 +216,7 @@ def test_class_names_and_logits(method):
     result = method(model, FRAME[4:9], response="raw")(X)
     logits = result.values.sum(1) + result.base_values - result.completeness_error
     assert_allclose(1 / (1 + np.exp(-logits)), model.predict_proba(FRAME[:4])[:, 1])
-    assert result.scale == "margin"
+    assert result.scale == "log-odds of class True"
 
 
 @pytest.mark.parametrize("name", ["softmax", "layer norm", "resnet", "transformer", "lstm"])

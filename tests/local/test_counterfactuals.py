@@ -192,6 +192,7 @@ def test_a_spent_time_limit_ends_the_search():
     explainer = CounterfactualExplainer(
         lambda rows: calls.append(1) or linear(rows), DATA, time_limit=1e-9
     )
+    calls.clear()
     assert not explainer(DATA[0], (50, None))[0] and len(calls) <= 4
 
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVC, LinearSVC
 
-from cuexplain.core.errors import InputError, ModelError, UnsupportedModelError
+from cuexplain.core.errors import ModelError, UnsupportedModelError
 from cuexplain.models.predictor import Predictor
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=list("abc"))
@@ -24,12 +24,10 @@ y = (X.a > 0).astype(int)
         (Ridge(), "raw", "predict"),
     ],
 )
-def test_the_response_picks_the_method_and_columns_go_by_name(model, response, method):
+def test_the_response_picks_the_method(model, response, method):
     predictor = pickle.loads(pickle.dumps(Predictor(model.fit(X, y), response)))
     wanted = getattr(model, method)(X).reshape(len(X), -1)
-    np.testing.assert_allclose(predictor(X[list("cab")]), wanted)
-    with pytest.raises(InputError, match="lacks 'c'"):
-        predictor(X[list("ab")])
+    np.testing.assert_allclose(predictor(X), wanted)
 
 
 def test_a_boosters_raw_response_is_its_margin():
@@ -52,8 +50,8 @@ def test_refusals():
         Predictor(Ridge().predict)
     with pytest.raises(UnsupportedModelError, match="no predict_proba"):
         Predictor(Ridge().fit(X, y), "probability")
-    with pytest.raises(UnsupportedModelError, match="Cannot call a str"):
-        Predictor("model")
+    with pytest.raises(UnsupportedModelError, match="Cannot call a int"):
+        Predictor(3)
     with pytest.raises(ModelError, match="explain predict_proba"):
         Predictor(LogisticRegression().fit(X, y.map({0: "no", 1: "yes"})).predict)(X)
 
@@ -66,7 +64,7 @@ def test_a_pipelines_raw_response_is_its_boosters_margin():
     booster = pytest.importorskip("xgboost").XGBClassifier(n_estimators=2)
     model = make_pipeline(StandardScaler(), booster).fit(X, X[:, 0] > 0)
     predictor = Predictor(model, "raw")
-    assert predictor.scale == "margin"
+    assert predictor.output(1).scale == "log-odds of class 1"
     np.testing.assert_array_equal(predictor(X)[:, 0], model.predict(X, output_margin=True))
 
 
@@ -109,7 +107,7 @@ def test_a_boosters_probability_is_never_its_label_or_its_regression():
 def test_three_pairs_of_classes_are_not_named_as_three_classes():
     X = np.random.default_rng(0).normal(size=(30, 3))
     names = [
-        Predictor(SVC(decision_function_shape=shape).fit(X, X.argmax(axis=1))).output_names(3)
+        Predictor(SVC(decision_function_shape=shape).fit(X, X.argmax(axis=1))).output(3).names
         for shape in ("ovr", "ovo")
     ]
     assert names == [[0, 1, 2], None]

@@ -65,6 +65,21 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
         SQLiteCache(tmp_path / "no folder" / "cache", 10_000)
 
 
+@pytest.mark.parametrize("damage", ["halved", "zeroed", "header only"])
+def test_a_damaged_file_costs_only_its_entries(damage, tmp_path):
+    path, entries = tmp_path / "cache", [entry(number) for number in range(300)]
+    cache = SQLiteCache(path, 10**6)
+    cache.put(entries)
+    cache.close()
+    whole = path.read_bytes()
+    left = {"halved": whole[: len(whole) // 2], "header only": whole[:100]}
+    path.write_bytes(left.get(damage, bytes(len(whole))))
+    cache = SQLiteCache(path, 10**6)
+    assert cache.get([entries[0][0]]) == [None]
+    cache.put(entries[:1])
+    assert cache.get([entries[0][0]]) == [None if damage == "zeroed" else entries[0][1]]
+
+
 def test_a_damaged_entry_or_table_is_a_miss(tmp_path):
     cache, (key, value) = SQLiteCache(tmp_path / "cache", 10_000), entry(0)
     cache.put([(key, value)])

@@ -16,7 +16,6 @@ from sklearn.preprocessing import StandardScaler
 
 import cuexplain
 from cuexplain import ExplanationPipeline
-from cuexplain.production.fingerprint import fingerprint
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 Y = X[:, 0] * X[:, 1] + X[:, 2]
@@ -27,7 +26,7 @@ def values(pipeline, row=ROW):
     return [feature["contribution"] for feature in pipeline.explain(row)[0]["features"]]
 
 
-def test_only_new_rows_are_explained_and_a_hit_calls_no_model(tmp_path):
+def test_only_new_rows_are_explained_and_a_hit_calls_the_model_once(tmp_path):
     seen = []
 
     def model(rows):
@@ -40,9 +39,7 @@ def test_only_new_rows_are_explained_and_a_hit_calls_no_model(tmp_path):
         count = len(seen)
         first[0]["features"].clear()
         assert pipeline.explain(X[1::-1])[0] == first[1] and values(pipeline, X[0])
-        assert len(seen) == count
-        pipeline.explain(X[:3])
-        assert seen[count] == 1
+        assert seen[count:] == [2, 1]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +57,7 @@ def test_a_refit_never_gets_an_old_answer(name, tmp_path):
     old = ExplanationPipeline(cuexplain.Explainer(model, X[:5]), cache=tmp_path / "cache")
     before = values(old)
     model.fit(X, -Y)
-    with pytest.raises(cuexplain.CuexplainError, match="Make a new explainer"):
+    with pytest.raises(cuexplain.CuexplainError, match=r"(?i)make a new"):
         old.explain(ROW)
     explainer = cuexplain.Explainer(model, X[:5])
     after = values(ExplanationPipeline(explainer, cache=tmp_path / "cache"))
@@ -75,7 +72,7 @@ def test_more_boosting_rounds_are_noticed_and_a_harmless_setting_is_not():
     model.n_jobs = 1
     assert values(pipeline) == before
     model.get_booster().update(xgboost.DMatrix(X, Y), 2)
-    with pytest.raises(cuexplain.CuexplainError, match="Make a new explainer"):
+    with pytest.raises(cuexplain.CuexplainError, match=r"(?i)make a new"):
         pipeline.explain(ROW)
 
 
@@ -98,7 +95,6 @@ def test_captured_state_counts_though_the_background_cannot_show_it(holder, tmp_
         "class": Model(),
         "opaque": lambda rows: rows @ next(handle),
     }[holder]
-    assert (fingerprint(model) is None) == (holder == "opaque")
     pipeline = ExplanationPipeline(cuexplain.ExactExplainer(model, ZEROS), cache=tmp_path / "cache")
     assert values(pipeline) == pytest.approx([1, 2, 3])
     weights[1] = 10
@@ -120,8 +116,9 @@ def test_backgrounds_options_and_code_are_in_the_key(tmp_path):
             for options in ({"nsamples": 40}, {"nsamples": 50}, {"nsamples": 50, "seed": 1})
         ),
     ]
-    for explainer, row in zip(explainers, [ROW] * 6 + [wide[0]] * 3, strict=True):
-        pipeline = ExplanationPipeline(explainer, cache=tmp_path / "cache")
+    rows, versions = [ROW] * 6 + [wide[0]] * 3, [None] * 6 + ["max"] * 3
+    for explainer, row, version in zip(explainers, rows, versions, strict=True):
+        pipeline = ExplanationPipeline(explainer, cache=tmp_path / "cache", version=version)
         assert values(pipeline, row) == explainer.shap_values(row).tolist()
 
 
@@ -143,9 +140,9 @@ forest = RandomForestClassifier(2, random_state=0).fit(X, X.a > 0)
 USED = {"a", "b", "c"}
 def function(rows):
     return forest.predict_proba(rows)[:, 1] * len(USED)
-for model in (forest, function):
+for model, version in ((forest, None), (function, "1")):
     explainer = cuexplain.Explainer(model, X[:3])
-    cuexplain.ExplanationPipeline(explainer, cache=sys.argv[1]).explain(X[:2])
+    cuexplain.ExplanationPipeline(explainer, cache=sys.argv[1], version=version).explain(X[:2])
 import sqlite3
 print(sqlite3.connect(sys.argv[1]).execute("SELECT count(*) FROM entries").fetchone()[0])
 """

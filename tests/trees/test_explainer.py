@@ -279,9 +279,8 @@ def test_a_model_that_disagrees_with_our_reading_raises_every_time(named, device
 
 def test_repeated_single_rows_rarely_call_the_model(named, monkeypatch):
     model, table = copy.deepcopy(named)
-    calls, predict = [], model.predict
+    explainer, calls, predict = TreeExplainer(model), [], model.predict
     monkeypatch.setattr(model, "predict", lambda rows: calls.append(rows) or predict(rows))
-    explainer = TreeExplainer(model)
     for row in table.to_numpy()[:100]:
         explainer.shap_values(row)
     assert len(calls) == 7

@@ -107,7 +107,7 @@ def test_a_one_against_all_loss_says_what_it_sums():
     chances = model.predict_proba(X)
     want = -np.log(np.where(np.eye(3)[y], chances, 1 - chances)).sum(axis=1)
     assert_close(result.values.sum(axis=1) + result.base_values, want, 1e-10)
-    assert result.scale == "log loss, summed over classes, each against the rest"
+    assert result.scale == "rescaled log loss, summed over classes, each against the rest"
 
 
 def test_binary_probabilities_equal_shaps():

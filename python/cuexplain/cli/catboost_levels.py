@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,12 +33,6 @@ class HashedLevels:
         cells = np.array(names, object)
         pool = require("catboost").Pool(cells[:, None], cat_features=[0], thread_count=1)
         return set(cells[self.probe.predict(pool, thread_count=1) > 0.5])
-
-
-def load_model(path: Path) -> Any:
-    with path.open("rb") as file:
-        form = "cbm" if file.read(4) == b"CBM1" else "json"
-    return require("catboost").CatBoost().load_model(str(path), format=form)
 
 
 def hashed_levels(model: Any) -> Iterator[tuple[int, HashedLevels]]:

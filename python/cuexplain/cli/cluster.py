@@ -17,7 +17,7 @@ from cuexplain.cli.writing import table_writer
 from cuexplain.core.batching import progress
 from cuexplain.core.errors import InputError, require
 from cuexplain.core.files import Access, hidden_folder, replacing
-from cuexplain.dask import Parcel
+from cuexplain.dask import SharedExplainer
 
 _TASK_ROWS = 2**20
 _TASKS_PER_THREAD = 4
@@ -46,7 +46,10 @@ def run(
         pieces = source.pieces(min(_TASK_ROWS, source.n_rows // (_TASKS_PER_THREAD * threads or 1)))
         parts = [folder / f"part-{number:06}.parquet" for number in range(len(pieces))]
         starts = itertools.accumulate((piece.n_rows for piece in pieces), initial=0)
-        job = Parcel(explainer).delayed(), Parcel((plan, convert, sample)).delayed()
+        job = (
+            SharedExplainer(explainer).delayed(),
+            SharedExplainer((plan, convert, sample)).delayed(),
+        )
         task = require("dask", "dask").delayed(_explain_piece, pure=False)
         tasks = [task(*job, *work) for work in zip(pieces, parts, starts, strict=False)]
         n_rows = 0
@@ -108,7 +111,7 @@ def _connect(address: str | None) -> Iterator[Any]:
 
 
 def _explain_piece(
-    explainer: Parcel, job: Parcel, piece: Piece, part: Path, first_row: int
+    explainer: SharedExplainer, job: SharedExplainer, piece: Piece, part: Path, first_row: int
 ) -> tuple[int, dict[str, Any], Sample | None]:
     plan, convert, sample = job.open()
     convert, sample = copy.deepcopy((convert, sample))

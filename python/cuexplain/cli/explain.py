@@ -16,7 +16,7 @@ import cuexplain
 from cuexplain.cli.cells import Converter, Kind
 from cuexplain.cli.csv_source import CsvSource
 from cuexplain.cli.header import locate, loose, with_spaces
-from cuexplain.cli.model import Model
+from cuexplain.cli.model import ModelFile
 from cuexplain.cli.parquet_source import ParquetSource, is_parquet
 from cuexplain.cli.request import Request, check_apart
 from cuexplain.cli.stream import Plan, in_form, naming_row
@@ -33,7 +33,7 @@ _SAVED_INDEXES = r"\s*|__index_level_\d+__|__null_dask_index__|Unnamed: 0"
 
 def explain_file(request: Request) -> None:
     with contextlib.ExitStack() as stack:
-        model = Model(request)
+        model = ModelFile(request)
         source = _open(request.data, request, model)
         background = _open(request.background, request, model) if request.background else None
         features = _features(model, background or source, request.keep)
@@ -75,7 +75,7 @@ def _print_notes(source: Source, convert: Converter) -> None:
         print(f"note: {note}", file=sys.stderr)
 
 
-def _open(path: Path, request: Request, model: Model) -> Source:
+def _open(path: Path, request: Request, model: ModelFile) -> Source:
     if not is_parquet(path):
         wanted = [*(model.names or ()), *request.keep]
         return CsvSource(path, request.encoding, wanted, model.n_columns or sys.maxsize)
@@ -97,7 +97,7 @@ def _spelled(source: Source, names: Sequence[str]) -> list[str]:
     return [source.header[place] for place in locate(names, source.header, source.path)]
 
 
-def _features(model: Model, source: Source, keep: Sequence[str]) -> list[str]:
+def _features(model: ModelFile, source: Source, keep: Sequence[str]) -> list[str]:
     """The names of the model's columns, in its order."""
     if model.names is not None:
         found = _spelled(source, model.names)
@@ -113,7 +113,9 @@ def _features(model: Model, source: Source, keep: Sequence[str]) -> list[str]:
     return features
 
 
-def _kinds(model: Model, source: Source, features: list[str], named: Sequence[str]) -> list[Kind]:
+def _kinds(
+    model: ModelFile, source: Source, features: list[str], named: Sequence[str]
+) -> list[Kind]:
     if unknown := [name for name in named if loose(name) not in map(loose, features)]:
         raise InputError(f"--category names {listing(unknown)}, but the model has no such column.")
     categories = set(map(loose, [*named, *source.declared_categories]))
@@ -131,7 +133,7 @@ def _kept(source: Source, keep: Sequence[str]) -> list[pa.Field]:
 
 
 def _prepare(
-    model: Model,
+    model: ModelFile,
     background: Source | None,
     columns: list[str],
     features: list[str],

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 Advance = Callable[[int], Any]
 
 MIB = 2**20
+CELLS = 2**21  # numbers in one working array: 16 MiB
 # A step is one split for one row, about half a nanosecond.
 BRIEF_STEPS = 4e8  # of one kernel call: short enough for Ctrl-C and the progress bar
 _SURELY_FITS = 64 * MIB  # asking how much memory there is would slow small calls

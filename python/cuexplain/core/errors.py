@@ -28,6 +28,16 @@ class ModelError(CuexplainError, ValueError):
     """The model is unfitted or corrupt, or returned something unusable."""
 
 
+class ChangedModelError(ModelError):
+    """The model was fitted again, or edited, after the explainer was made."""
+
+    def __str__(self) -> str:
+        return super().__str__() or (
+            "The model no longer gives the outputs that it gave when the explainer was made. "
+            "Make a new explainer."
+        )
+
+
 class DeviceError(CuexplainError, ValueError):
     """The requested device cannot be used."""
 

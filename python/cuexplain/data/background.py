@@ -8,8 +8,7 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.data.table import Table, as_table, match_columns
-from cuexplain.models.libraries import match_model_columns
+from cuexplain.data.table import Table, as_table
 
 
 class Background:
@@ -33,13 +32,6 @@ class Background:
     @property
     def data(self) -> Any:
         return self.table.native
-
-    def match(self, table: Table, model_columns: tuple[str, ...] | None) -> np.ndarray | None:
-        """Where each of our columns stands in ``table``, by our names or else the model's."""
-        own = self.table
-        if own.names is None:
-            return match_model_columns(table, model_columns, own.n_columns)  # type: ignore[no-any-return]
-        return match_columns(table, own.names, own.n_columns, "the background")
 
     def __len__(self) -> int:
         return self.table.n_rows

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -23,14 +24,18 @@ class Players:
     of_column: np.ndarray
 
     @staticmethod
-    def of(labels: Sequence[str], groups: Groups = None) -> Players:
+    def of(
+        labels: Sequence[str], groups: Groups = None, find: Callable[[Any], int] | None = None
+    ) -> Players:
+        """``find`` gives the position of a group's member; by default it looks in ``labels``."""
+        find = find or functools.partial(pick_column, labels)
         groups = members_of(groups)
         if not groups:
             return Players(list(labels), np.arange(len(labels)))
         leader, names = np.arange(len(labels)), list(labels)
         owner: dict[int, str] = {}
         for name, members in groups.items():
-            positions = sorted({pick_column(labels, member) for member in members})
+            positions = sorted(set(map(find, members)))
             if not positions:
                 raise InputError(f"Group {name!r} is empty. List its columns or leave it out.")
             for position in positions:
@@ -108,12 +113,3 @@ def find_column(labels: Sequence[str], key: Any, what: str = "column") -> int:
     close = difflib.get_close_matches(str(key), list(map(str, labels)), 1)
     hint = f"Did you mean {close[0]!r}?" if close else f"There are {listing(labels)}."
     raise InputError(f"There is no {what} {key!r}. {hint}")
-
-
-def column_labels(labels: Sequence[str], feature_names: Sequence[Any] | None) -> list[str]:
-    """``feature_names`` if the user gave them, else ``labels``."""
-    if feature_names is None:
-        return list(labels)
-    if len(feature_names) != len(labels):
-        raise InputError(f"feature_names has {len(feature_names)} names for {len(labels)} columns.")
-    return [str(name) for name in feature_names]

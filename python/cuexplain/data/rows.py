@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from cuexplain.core.errors import InputError
@@ -20,9 +19,3 @@ def whole_table(X: Any, what: str = "X") -> Table:
 def is_unordered(field: Field) -> bool:
     """Times and integers too long for a float are also held as levels, but in rising order."""
     return field.is_categorical and field.kind not in ("integer", "datetime")
-
-
-def labels_for(table: Table, model_names: Sequence[str] | None) -> list[str]:
-    """The table's column names; a bare array borrows those that the model was trained with."""
-    borrows = table.names is None and model_names and len(model_names) == table.n_columns
-    return list(model_names) if borrows and model_names else table.labels

@@ -315,38 +315,3 @@ def _host_array_table(data: Any, what: str) -> ArrayTable:
     if array.dtype.kind in "US" and isinstance(data, (list, tuple)):
         array = np.array(data, object)  # or the numbers beside the text would become text
     return ArrayTable(array)
-
-
-def match_columns(
-    table: Table, names: Sequence[str] | None, count: int, owner: str, what: str = "X"
-) -> np.ndarray | None:
-    """Where each of ``owner``'s columns stands in ``table``; None if they stand in order.
-
-    Columns are matched by name when both sides have names, else by position.
-    """
-    own = table.names
-    if own is not None and names is not None and own != tuple(names):
-        wanted, position = set(names), {name: p for p, name in enumerate(own)}
-        unnamed = _is_numbering(own) or _is_numbering(names)
-        if wanted == position.keys():
-            return np.array([position[name] for name in names], np.intp)
-        if not (unnamed and wanted.isdisjoint(own)):
-            missing = [name for name in names if name not in position]
-            surplus = [name for name in own if name not in wanted]
-            faults = [f"lacks {listing(missing)}"] * bool(missing)
-            faults += [f"has surplus {listing(surplus)}"] * bool(surplus)
-            raise InputError(
-                f"The columns of {what} differ from those of {owner}: it {' and '.join(faults)}. "
-                f"Pass exactly the columns of {owner}, in any order."
-            )
-    if table.n_columns != count:
-        raise InputError(
-            f"{what} has {table.n_columns} columns but {owner} has {count}. "
-            f"Pass the same columns as {owner} has."
-        )
-    return None
-
-
-def _is_numbering(names: Sequence[str]) -> bool:
-    """Whether these are the labels that pandas gives to the columns of a bare array."""
-    return all(name == str(position) for position, name in enumerate(names))

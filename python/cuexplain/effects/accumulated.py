@@ -11,10 +11,9 @@ import numpy as np
 from cuexplain.core.batching import batches, progress
 from cuexplain.core.device import Array, array_module, manages_device, to_host
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.data.players import pick_column
 from cuexplain.effects.grids import Feature, narrowest_float
+from cuexplain.effects.model_on_table import ModelOnTable
 from cuexplain.effects.result import Effect
-from cuexplain.effects.subject import Subject
 
 _CATEGORIES_COMPARED = 16  # of another column, when ordering a feature's categories
 
@@ -59,19 +58,19 @@ def accumulated_local_effects(
         if len(feature) != 1:
             raise InputError("This takes one feature. For a pair, use partial_dependence.")
         feature = feature[0]
-    subject = Subject(model, X, response, categorical, is_gpu_model, device, n_jobs)
-    column = subject.feature(pick_column(subject.labels, feature, "feature"), grid)
-    with subject.table.device.active():
+    setup = ModelOnTable(model, X, response, categorical, is_gpu_model, device, n_jobs)
+    column = setup.feature(setup.position(feature), grid)
+    with setup.table.device.active():
         if column.is_categorical:
-            points, curve = _of_categories(subject, column, grid, silent)
+            points, curve = _of_categories(setup, column, grid, silent)
         else:
-            points, curve = _of_numbers(subject, column, grid, grid_resolution, silent)
+            points, curve = _of_numbers(setup, column, grid, grid_resolution, silent)
         axis = column.axis(points)
-    return subject.effect("accumulated local effects", [axis], curve, None, True)
+    return setup.effect("accumulated local effects", [axis], curve, None, True)
 
 
 def _of_numbers(
-    subject: Subject, column: Feature, grid: Any, resolution: int, silent: bool
+    setup: ModelOnTable, column: Feature, grid: Any, resolution: int, silent: bool
 ) -> tuple[np.ndarray, Array]:
     if grid is not None:
         edges = np.unique(column.given_points(grid))
@@ -85,14 +84,14 @@ def _of_numbers(
     inside = (values >= edges[0]) & (values <= edges[-1])
     _demand_rows(inside, column)
     bins = xp.maximum(xp.searchsorted(xp.asarray(edges), values), 1) - 1
-    curve = _accumulate(subject, column, edges, [xp.where(inside, bins, -1)], silent)
+    curve = _accumulate(setup, column, edges, [xp.where(inside, bins, -1)], silent)
     at, known = xp.asarray(edges), values[inside]
     level = xp.stack([xp.interp(known, at, line).mean() for line in curve.T.copy()])
     return edges, curve - level
 
 
 def _of_categories(
-    subject: Subject, column: Feature, grid: Any, silent: bool
+    setup: ModelOnTable, column: Feature, grid: Any, silent: bool
 ) -> tuple[np.ndarray, Array]:
     points = column.categories() if grid is None else column.given_points(grid)
     if len(np.unique(points)) < len(points):
@@ -100,11 +99,11 @@ def _of_categories(
     place = _places(column.values, points)
     xp, order = array_module(place), np.arange(len(points))
     _demand_rows(place >= 0, column)
-    if grid is None and len(points) > 2 and not _is_ordered(subject, column):
-        order = _by_likeness(subject, column, place, len(points))
+    if grid is None and len(points) > 2 and not _is_ordered(setup, column):
+        order = _by_likeness(setup, column, place, len(points))
         place = xp.asarray(np.argsort(order))[place]
     # The step between two neighbours is measured on the rows of both.
-    curve = _accumulate(subject, column, points[order], [place, place - 1], silent)
+    curve = _accumulate(setup, column, points[order], [place, place - 1], silent)
     counts = xp.bincount(place[place >= 0], minlength=len(points))
     return points, (curve - (counts / counts.sum()) @ curve)[np.argsort(order)]
 
@@ -123,14 +122,14 @@ def _places(values: Array, points: np.ndarray) -> Array:
     return xp.where(ordered[at] == values, xp.asarray(order)[at], -1)
 
 
-def _is_ordered(subject: Subject, column: Feature) -> bool:
+def _is_ordered(setup: ModelOnTable, column: Feature) -> bool:
     if column.field.kind != "category":
         return False
-    table: Any = subject.table
+    table: Any = setup.table
     return bool(nw.is_ordered_categorical(table.frame.get_column(table.keys[column.position])))
 
 
-def _by_likeness(subject: Subject, column: Feature, place: Array, count: int) -> np.ndarray:
+def _by_likeness(setup: ModelOnTable, column: Feature, place: Array, count: int) -> np.ndarray:
     """The categories along the first principal axis of their means in the other columns."""
     xp, profiles = array_module(place), []
 
@@ -141,9 +140,9 @@ def _by_likeness(subject: Subject, column: Feature, place: Array, count: int) ->
             sums = xp.bincount(owner, (values - values.mean()) / spread, minlength=count)
             profiles.append(to_host(sums / xp.maximum(xp.bincount(owner, minlength=count), 1)))
 
-    for position in range(subject.table.n_columns):
+    for position in range(setup.table.n_columns):
         if position != column.position:
-            other = subject.feature(position)
+            other = setup.feature(position)
             if not other.is_categorical:
                 add_means(other.values)
                 continue
@@ -158,13 +157,17 @@ def _by_likeness(subject: Subject, column: Feature, place: Array, count: int) ->
 
 
 def _accumulate(
-    subject: Subject, column: Feature, points: np.ndarray, steps_of_rows: list[Array], silent: bool
+    setup: ModelOnTable,
+    column: Feature,
+    points: np.ndarray,
+    steps_of_rows: list[Array],
+    silent: bool,
 ) -> Array:
     """(points, outputs) from 0. Step ``s`` is the mean change from point ``s`` to the next, over
     the rows that any of ``steps_of_rows`` assigns to it."""
-    mixer, table, xp = subject.mixer, subject.table, subject.table.device.xp
+    mixer, table, xp = setup.mixer, setup.table, setup.table.device.xp
     is_kept = np.arange(mixer.width) != column.position
-    n_outputs = subject.kept(mixer.predict(mixer.encode(table.rows(slice(0, 1))))).shape[1]
+    n_outputs = setup.kept(mixer.predict(mixer.encode(table.rows(slice(0, 1))))).shape[1]
     sums, counts = xp.zeros((len(points), n_outputs)), xp.zeros(len(points))
     at, dtype = xp.asarray(points), narrowest_float(points)
     with progress(table.n_rows, silent) as advance:
@@ -179,7 +182,7 @@ def _accumulate(
                 for end in (steps, steps + 1):
                     moved[:, column.position] = at[end]
                     outputs = mixer.paired(matrix, moved, is_kept, first_rows=rows)
-                    ends.append(table.device.put(subject.kept(outputs)))
+                    ends.append(table.device.put(setup.kept(outputs)))
                 counts += xp.bincount(steps + 1, minlength=len(points))
                 for output, change in enumerate((ends[1] - ends[0]).T.copy()):
                     sums[:, output] += xp.bincount(steps + 1, change, len(points))

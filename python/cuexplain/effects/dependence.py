@@ -13,11 +13,10 @@ import numpy as np
 from cuexplain.core.batching import Advance, allocate_result, batches, progress
 from cuexplain.core.device import Array, manages_device
 from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count, listing
-from cuexplain.data.players import pick_column
 from cuexplain.effects.from_trees import TreeCurves
 from cuexplain.effects.grids import Axis, narrowest_float
+from cuexplain.effects.model_on_table import ModelOnTable, as_keys
 from cuexplain.effects.result import Effect
-from cuexplain.effects.subject import Subject, as_keys
 
 MAX_GRID_POINTS = 1_000_000
 
@@ -67,7 +66,7 @@ def partial_dependence(
     Effect
     """
     check_choice("kind", kind, ("average", "individual", "both"))
-    subject = Subject(model, X, response, categorical, is_gpu_model, device, n_jobs)
+    setup = ModelOnTable(model, X, response, categorical, is_gpu_model, device, n_jobs)
     keys = as_keys(features)
     if len(keys) not in (1, 2):
         raise InputError(
@@ -78,8 +77,8 @@ def partial_dependence(
         if len(keys) == 2 and not (hasattr(grid, "__len__") and len(grid) == 2):
             raise InputError("A pair of features needs a pair of grids, or a dict by feature.")
         grid = dict(zip(keys, grid if len(keys) == 2 else [grid], strict=True))
-    axes = _axes(subject, keys, grid, grid_resolution, percentiles)
-    return _effects(subject, [axes], kind, centered, silent)[0]
+    axes = _axes(setup, keys, grid, grid_resolution, percentiles)
+    return _effects(setup, [axes], kind, centered, silent)[0]
 
 
 @manages_device
@@ -107,15 +106,15 @@ def partial_dependences(
     check_choice("kind", kind, ("average", "individual", "both"))
     if grid is not None and not isinstance(grid, Mapping):
         raise InputError("grid must be a dict such as {'feature': [values]}.")
-    subject = Subject(model, X, response, categorical, is_gpu_model, device, n_jobs)
-    keys = subject.labels if features is None else as_keys(features)
-    axes = _axes(subject, keys, grid, grid_resolution, percentiles, skips_empty=features is None)
-    effects = _effects(subject, [[axis] for axis in axes], kind, centered, silent) if axes else []
+    setup = ModelOnTable(model, X, response, categorical, is_gpu_model, device, n_jobs)
+    keys = setup.rows.shown.names if features is None else as_keys(features)
+    axes = _axes(setup, keys, grid, grid_resolution, percentiles, skips_empty=features is None)
+    effects = _effects(setup, [[axis] for axis in axes], kind, centered, silent) if axes else []
     return {effect.features[0]: effect for effect in effects}
 
 
 def _axes(
-    subject: Subject,
+    setup: ModelOnTable,
     keys: list[Any],
     grid: Any,
     resolution: int,
@@ -129,17 +128,17 @@ def _axes(
     is_pair = len(ends) == 2 and all(isinstance(share, numbers.Real) for share in ends)
     if not (is_pair and 0 <= ends[0] < ends[1] <= 1):
         raise InputError(f"percentiles must be a rising pair from 0 to 1, not {percentiles!r}.")
-    positions = [pick_column(subject.labels, key, "feature") for key in keys]
+    positions = [setup.position(key) for key in keys]
     if len(set(positions)) < len(positions):
         raise InputError(f"features names one column twice: {listing(keys)}. Name each once.")
-    given = {pick_column(subject.labels, key, "feature"): v for key, v in (grid or {}).items()}
-    if surplus := [subject.labels[at] for at in given if at not in positions]:
+    given = {setup.position(key): v for key, v in (grid or {}).items()}
+    if surplus := [setup.labels[at] for at in given if at not in positions]:
         raise InputError(f"grid has {listing(surplus)}, which is not in features. Leave it out.")
     axes = []
-    with subject.table.device.active():
+    with setup.table.device.active():
         for position in positions:
             values = given.get(position)
-            feature = subject.feature(position, values)
+            feature = setup.feature(position, values)
             if values is not None:
                 axes.append(feature.axis(feature.given_points(values)))
             elif len(feature.sorted) or not skips_empty:
@@ -148,7 +147,7 @@ def _axes(
 
 
 def _effects(
-    subject: Subject, jobs: list[list[Axis]], kind: str, centered: bool, silent: bool
+    setup: ModelOnTable, jobs: list[list[Axis]], kind: str, centered: bool, silent: bool
 ) -> list[Effect]:
     sizes = [math.prod(len(axis.points) for axis in axes) for axes in jobs]
     if max(sizes) > MAX_GRID_POINTS:
@@ -156,26 +155,26 @@ def _effects(
             f"The grid has {max(sizes):,} points, and the most is {MAX_GRID_POINTS:,}. "
             "Pass a smaller grid or grid_resolution."
         )
-    from_trees = TreeCurves.of(subject, [axis for axes in jobs for axis in axes])
-    curves = from_trees or functools.partial(_from_calls, subject)
+    from_trees = TreeCurves.of(setup, [axis for axes in jobs for axis in axes])
+    curves = from_trees or functools.partial(_from_calls, setup)
     effects = []
-    with progress(subject.table.n_rows * sum(sizes), silent) as advance:
+    with progress(setup.table.n_rows * sum(sizes), silent) as advance:
         for axes in jobs:
             average, each = curves(axes, kind != "average", advance)
             if centered:
                 first = (slice(0, 1),) * len(axes)
-                with subject.mixer.device.active():
+                with setup.mixer.device.active():
                     average = average - average[first]
                     if each is not None:
                         each -= each[:, *first].copy()
-            effects.append(subject.effect("partial dependence", axes, average, each, centered))
+            effects.append(setup.effect("partial dependence", axes, average, each, centered))
     return effects
 
 
 def _from_calls(
-    subject: Subject, axes: Sequence[Axis], keeps_rows: bool, advance: Advance
+    setup: ModelOnTable, axes: Sequence[Axis], keeps_rows: bool, advance: Advance
 ) -> tuple[Array, Array | None]:
-    mixer, table, device = subject.mixer, subject.table, subject.mixer.device
+    mixer, table, device = setup.mixer, setup.table, setup.mixer.device
     shape = tuple(len(axis.points) for axis in axes)
     points = np.stack(np.meshgrid(*(axis.points for axis in axes), indexing="ij"), -1)
     points, columns = points.reshape(-1, len(axes)), [axis.position for axis in axes]
@@ -188,7 +187,7 @@ def _from_calls(
             values: Array = np.zeros((len(points[some]), mixer.width), dtype)
             values[:, columns] = points[some]
             for rows, entries, block in mixer.cross_blocks(matrix, values, is_kept):
-                block = subject.kept(block)
+                block = setup.kept(block)
                 if total is None:
                     total = allocate_result((len(points), block.shape[2]), device=device)
                     if keeps_rows:

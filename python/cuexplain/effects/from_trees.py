@@ -9,10 +9,11 @@ import numpy as np
 from cuexplain.core.batching import Advance, allocate_result, batches, run_threads, thread_count
 from cuexplain.data.table import as_table
 from cuexplain.effects.grids import Axis
-from cuexplain.effects.subject import Subject
+from cuexplain.effects.model_on_table import ModelOnTable
 from cuexplain.kernels.cpu.variants import WORD
 from cuexplain.kernels.thresholds import TILE
-from cuexplain.models.ranked import MARGIN_METHODS, RankedRows, as_rows
+from cuexplain.models.ranked import RankedRows, as_rows
+from cuexplain.models.verification import verified_rows
 
 _CURVE_CELLS = 2**17  # of one task, so that the link finds them in the cache
 _COUNTED_TILES = 256  # enough to repay a task's array of counts, few enough for Ctrl-C
@@ -22,48 +23,39 @@ _ROW_TREES_WORTH_A_THREAD = 500_000
 class TreeCurves:
     """Serves any of ``axes``, alone or in pairs, from one reading of the model and the rows."""
 
-    def __init__(self, subject: Subject, rows: RankedRows, has_link: bool) -> None:
-        self._rows, self._has_link = rows, has_link
-        self._kept = subject.kept
-        self._n_outputs = subject.kept(rows.offset).size
+    def __init__(self, setup: ModelOnTable, rows: RankedRows) -> None:
+        self._rows, self._has_link = rows, rows.link.kind not in ("identity", "probability")
+        self._kept = setup.kept
+        self._n_outputs = setup.kept(rows.offset).size
         is_small = rows.n_rows * len(rows.trees.output) < _ROW_TREES_WORTH_A_THREAD
         self._threads = 1 if is_small else thread_count(rows.n_jobs)
         self._own_counts: np.ndarray | None = None
         self._grid_ranks = np.zeros((0, 0), np.uint32)
 
     @staticmethod
-    def of(subject: Subject, axes: Sequence[Axis]) -> TreeCurves | None:
+    def of(setup: ModelOnTable, axes: Sequence[Axis]) -> TreeCurves | None:
         """None unless the trees give the very response that the model would."""
-        predictor, mixer = subject.predictor, subject.mixer
-        gives_labels = predictor.method == "predict" and predictor.classes is not None
-        is_known = predictor.method in (*MARGIN_METHODS, "predict", "predict_proba")
-        if mixer.device.is_gpu or gives_labels or not is_known:
+        if setup.mixer.device.is_gpu:
             return None
-        rows = RankedRows.of(predictor.estimator, subject.table, mixer.n_jobs)
-        if rows is None:
-            return None
-        is_linear = rows.ensemble.link.kind in ("identity", "probability", "none")
-        has_link = not (is_linear or predictor.method in MARGIN_METHODS)
-        ours = rows.linked(rows.sample_margins.copy()) if has_link else rows.sample_margins
-        own = predictor(rows.sample.copy().native)
-        if not rows.agrees(subject.kept(ours), subject.kept(own)):
-            return None
-        curves = TreeCurves(subject, rows, has_link)
-        curves._rank_grids(subject, axes)
-        return curves
+        rows = RankedRows.of(setup.predictor, setup.table, setup.mixer.n_jobs)
+        curves = rows and TreeCurves(setup, rows)
+        return curves if curves and curves._rank_grids(setup, axes) else None
 
-    def _rank_grids(self, subject: Subject, axes: Sequence[Axis]) -> None:
-        """Each feature depends on one column, so one small table can hold every grid."""
-        count, mixer = max(len(axis.points) for axis in axes), subject.mixer
-        first_row = mixer.encode(subject.table.rows(slice(0, 1))).astype(np.float64)
+    def _rank_grids(self, setup: ModelOnTable, axes: Sequence[Axis]) -> bool:
+        """Whether the trees also agree with the model on the grids.
+
+        Each feature depends on one column, so one small table can hold every grid.
+        """
+        count, mixer = max(len(axis.points) for axis in axes), setup.mixer
+        first_row = mixer.encode(setup.table.rows(slice(0, 1))).astype(np.float64)
         matrix = np.repeat(first_row, count, axis=0)
         for axis in axes:
             matrix[:, axis.position] = np.resize(axis.points, count)
         table = as_table(mixer.schema.decode(matrix))
-        table.names = subject.table.names
+        table.names = setup.table.names
         ranks = self._rows.rank(table)
-        self._rows.check(table, ranks)
         self._grid_ranks = ranks.transpose(1, 0, 2).reshape(ranks.shape[1], -1)
+        return verified_rows(setup.predictor.model, table) is not None
 
     def __call__(
         self, axes: Sequence[Axis], keeps_rows: bool, advance: Advance

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import numbers
 import os
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ from cuexplain.data.frames import make_frame
 from cuexplain.data.players import Players, find_column
 from cuexplain.data.schema import Field, Schema, cell_values
 from cuexplain.data.table import SparseTable, Table, as_table, default_names
+from cuexplain.explain import storage
 
 _PER_PREDICTION = ("base_values", "scores", "completeness_error")
 
@@ -334,15 +336,39 @@ class Explanation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a Parquet file that :meth:`load` reads back."""
-        from cuexplain.explain import storage
-
-        storage.save(self, path)
+        storage.save(self.to_host()._without_other_rows(), _stored_attributes(), path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Explanation:
-        from cuexplain.explain import storage
+        """Read a file that :meth:`save` wrote. The arrays come back on the host."""
+        return Explanation(np.empty(0)).replaced(**storage.load(_stored_attributes(), path))
 
-        return storage.load(path)
+    def _without_other_rows(self) -> Explanation:
+        """A slice still lists the text and the labels of the rows that were cut away."""
+        index = self.index
+        if hasattr(index, "remove_unused_levels"):
+            index = index.remove_unused_levels()
+        if self.fields is None or all(field.levels is None for field in self.fields):
+            return self.replaced(index=index)
+        fields, shape = list(self.fields), np.shape(self.encoded)
+        encoded = np.array(to_host(self.encoded)).reshape(-1, len(fields))
+        for position, field in enumerate(fields):
+            if field.levels is not None and field.kind != "category":
+                known = ~np.isnan(encoded[:, position])
+                used, encoded[known, position] = np.unique(
+                    encoded[known, position], return_inverse=True
+                )
+                fields[position] = dataclasses.replace(field, levels=field.levels[used.astype(int)])
+        encoded = self.device.put(encoded.reshape(shape))[()]
+        return self.replaced(encoded=encoded, fields=tuple(fields), index=index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self._without_other_rows())
+
+    def __copy__(self) -> Explanation:
+        result = object.__new__(type(self))
+        vars(result).update(vars(self))
+        return result
 
     def __repr__(self) -> str:
         sizes = ", ".join(
@@ -353,6 +379,10 @@ class Explanation:
         if self.scores is not None:
             arrays += f"\n.scores =\n{self.scores!r}"
         return f"Explanation({title})\n{arrays}"
+
+
+def _stored_attributes() -> list[str]:
+    return list(vars(Explanation(np.empty(0))))
 
 
 def summary_frame(titles: Sequence[str], mean_abs: Array, mean: Array, library: str | None) -> Any:

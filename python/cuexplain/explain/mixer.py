@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from cuexplain import kernels
@@ -19,17 +20,21 @@ from cuexplain.core.device import (
     gpu_problem,
     to_host,
 )
-from cuexplain.core.errors import InputError, ModelError
+from cuexplain.core.errors import InputError, ModelError, listing
+from cuexplain.data.features import Aligned
 from cuexplain.data.schema import Schema
-from cuexplain.data.table import FrameTable, SparseTable, Table
+from cuexplain.data.table import FrameTable, SparseTable, Table, as_table
 from cuexplain.explain import sparse
-from cuexplain.models import libraries
-from cuexplain.models.predictor import Predictor, last_step
+from cuexplain.models.predictor import Predictor
+from cuexplain.models.witnesses import witness_rows
 
 # A batch's most bytes and rows. A model's own arrays are a multiple of its input (a layer of 256
 # float64 units on 2**16 rows is 128 MiB), so both stay well under the budget of 512 MiB.
 _CPU_BATCH = 16 * MIB, 2**16
 _GPU_BATCH = 128 * MIB, 2**19
+
+_SPARSE_WIDTH = 512  # wider sparse rows are mixed in their stored columns alone
+_ROWS_COMPARED = 256
 
 Block = tuple[slice, slice, Array]
 
@@ -44,10 +49,10 @@ class Mixer:
 
     ::
 
-        mixer = Mixer(Predictor(model, data_on_gpu=data.device.is_gpu), data, device)
+        mixer = Mixer(Predictor(model, data=data), data, device)
         background = mixer.encode(data)
-        mixer = mixer.widened(X)        # X, with its columns in data's order, may have new levels
-        rows = mixer.encode(X)
+        mixer = mixer.prepared_for(aligned)                 # its rows may have new levels
+        rows = mixer.encode(aligned.table)
         mixer.predict(rows)                                 # (rows, outputs)
         mixer.cross_blocks(rows, background, masks)         # batches of (rows, masks, outputs)
         mixer.paired(rows, background, masks, order)        # (len(order), outputs)
@@ -57,7 +62,7 @@ class Mixer:
     Parameters
     ----------
     table
-        The model gets rows of this table's kind, dtypes and column order.
+        The model gets rows of this table's kind and dtypes. Its columns are in the model's order.
     device
         A user's ``device=``. ``"auto"`` mixes where the model runs.
     n_jobs
@@ -85,7 +90,7 @@ class Mixer:
     @property
     def _model_device(self) -> Device:
         """A library's GPU model also takes host rows, but a function may take only device rows."""
-        is_free = self._is_auto and self.predictor.estimator is not None
+        is_free = self._is_auto and self.predictor.model.takes_host_rows
         return chosen_automatically(self._model_home) if is_free else self._model_home
 
     def _with(self, **changes: Any) -> Mixer:
@@ -102,13 +107,50 @@ class Mixer:
         needs_host = not (schema.is_plain or schema.template.device.is_gpu)
         return self._with(schema=schema, _model_home=CPU if needs_host else self._model_home)
 
-    def check_sparseness(self, table: Table) -> None:
-        """Raise if the model would read ``table`` otherwise once it is of this mixer's kind."""
-        differs = isinstance(table, SparseTable) != isinstance(self.schema.template, SparseTable)
-        if differs and libraries.library_of(last_step(self.predictor.estimator)) == "xgboost":
+    def prepared_for(self, rows: Aligned) -> Mixer:
+        """:meth:`widened`, once it is clear that the model reads mixed rows as it reads these."""
+        table, template = rows.table, self.schema.template
+        differs = isinstance(table, SparseTable) != isinstance(template, SparseTable)
+        if differs and np.isnan(self.predictor.model.absent):
             raise InputError(
                 "XGBoost reads what a sparse matrix leaves out as missing, not as 0. "
                 "Pass X and the background both sparse or both dense, as in training."
+            )
+        mixer = self if isinstance(template, SparseTable) else self.widened(table)
+        # A Series has lost its columns' dtypes, so the background's are the best that is known.
+        if type(table.native) is type(template.native) and not rows.given.is_row:
+            mixer._check_dtypes(table)
+        return mixer
+
+    def _check_dtypes(self, table: Table) -> None:
+        """Mixed rows have the background's dtypes, which must not change the model's answer."""
+        template = self.schema.template
+        if not (
+            isinstance(table, FrameTable) and isinstance(template, FrameTable) and table.n_rows
+        ):
+            return
+        sides = (
+            list(frame.native.dtypes) if table.is_pandas_like else frame.frame.schema.dtypes()
+            for frame in (table, template)
+        )
+        changed = [
+            position
+            for position, (own, wanted) in enumerate(zip(*sides, strict=True))
+            if own != wanted and not (_is_category(wanted) and not _is_category(own))
+        ]
+        if not changed:
+            return
+        sample = table.rows(witness_rows(table)[:_ROWS_COMPARED])
+        assert isinstance(sample, FrameTable)
+        recast = as_table(self.schema.decode(to_host(self.encode(sample))))
+        assert isinstance(recast, FrameTable)
+        own = [sample.frame.get_column(sample.keys[p]).alias(recast.keys[p]) for p in changed]
+        given = as_table(recast.frame.with_columns(*map(nw.maybe_reset_index, own)).to_native())
+        wanted, found = (to_host(self._function(rows.on_host().native)) for rows in (given, recast))
+        if abs(wanted - found).max() > 1e-5 * abs(wanted).max():
+            raise InputError(
+                f"Column {listing(map(table.label, changed))} has another dtype or time zone in X "
+                "than in the background, and the model tells them apart. Convert one of them."
             )
 
     def calling(self, function: Callable[[Any], Array]) -> Mixer:
@@ -118,12 +160,28 @@ class Mixer:
         """
         return self._with(_function=function)
 
-    def narrowed(self, columns: np.ndarray) -> Mixer:
-        """For sparse data, a mixer whose matrices hold only these sorted columns.
+    @property
+    def is_wide(self) -> bool:
+        """Whether rows are sparse, and too wide to be mixed in all their columns."""
+        template = self.schema.template
+        return isinstance(template, SparseTable) and template.n_columns > _SPARSE_WIDTH
+
+    def narrowed(self, *tables: Table) -> tuple[Mixer, np.ndarray]:
+        """A mixer whose matrices hold only the columns in which these rows can differ, and those.
 
         The model still gets rows of full width, with nothing stored in the other columns.
         """
-        return self._with(_columns=columns)
+        if not self.is_wide:
+            return self, np.arange(self.width)
+        columns = np.unique(np.concatenate([*(table.native.indices for table in tables), [0]]))
+        return self._with(_columns=columns), columns
+
+    def like_template(self, table: Table) -> Table:
+        """``table``, made sparse if the model gets sparse rows."""
+        template = self.schema.template
+        if isinstance(template, SparseTable) and not isinstance(table, SparseTable):
+            return SparseTable(type(template.native)(to_host(table.numbers())))
+        return table
 
     @property
     def width(self) -> int:
@@ -152,8 +210,7 @@ class Mixer:
             return schema.decode(to_host(matrix))
         matrix = self._model_device.put(matrix)
         if isinstance(template, FrameTable) and not template.device.is_gpu:
-            order = self.predictor.column_order(template)  # a device array has no names
-            return matrix if order is None else self._model_device.put(matrix[:, order])
+            return matrix
         return schema.decode(matrix, keep_device=True)
 
     def _call(self, matrix: Array) -> Array:
@@ -169,6 +226,18 @@ class Mixer:
 
         blocks = map(predict, batches(len(matrix), self.batch_rows))
         return self._gather(blocks, (len(matrix),), advance)
+
+    def predict_table(self, table: Table, advance: Advance | None = None) -> Array:
+        """(rows, outputs) for a table of at least one row, which is encoded a batch at a time."""
+        table = self.like_template(table)
+
+        def blocks() -> Iterator[tuple[slice, Array]]:
+            for part in batches(table.n_rows, 64 if self.is_wide else self.batch_rows):
+                rows = table if part.stop - part.start == table.n_rows else table.rows(part)
+                narrow, _ = self.narrowed(rows)
+                yield part, narrow._call(narrow.encode(rows))
+
+        return self._gather(blocks(), (table.n_rows,), advance)
 
     def cross_blocks(self, first: Array, second: Array, masks: Array) -> Iterator[Block]:
         """Every row of ``first`` under every entry of a design, a batch at a time.
@@ -289,12 +358,16 @@ def _model_device(predictor: Predictor, table: Table, chosen: Device) -> Device:
     if table.device.is_gpu:
         return chosen if chosen.is_gpu else table.device
     # Sparse rows, text, categories, and the names that a pipeline selects by need host tables.
-    needs_names = table.names is not None and libraries.is_a(predictor.estimator, "Pipeline")
+    needs_names = table.names is not None and bool(predictor.model.steps)
     if isinstance(table, SparseTable) or needs_names or not Schema.of(table).is_plain:
         return CPU
-    if predictor.estimator is not None and gpu_problem(chosen.gpu):
-        return CPU  # every library's GPU models also take host rows
+    if predictor.model.takes_host_rows and gpu_problem(chosen.gpu):
+        return CPU
     return chosen if chosen.is_gpu else choose_device("cuda")
+
+
+def _is_category(dtype: Any) -> bool:
+    return str(dtype).lower().startswith(("categor", "enum"))
 
 
 def check_outputs(block: Array, earlier: Array) -> None:

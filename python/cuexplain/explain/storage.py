@@ -7,11 +7,11 @@ make up each array, and holds the names and labels.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import math
 import os
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ import numpy as np
 from cuexplain.core.errors import CuexplainError, InputError, require
 from cuexplain.core.files import Access, replacing
 from cuexplain.data.schema import Field
-from cuexplain.explain.explanation import Explanation
 from cuexplain.explain.literals import from_json, to_json
 
 FORMAT_VERSION = 1
@@ -29,11 +28,11 @@ _MOST_COLUMNS = 2000  # a wider array becomes one column of lists, as readers sl
 _TITLES = {"base_values": "base_value", "scores": "score", "encoded": "data"}
 
 
-def save(explanation: Explanation, path: str | os.PathLike[str]) -> None:
-    """Write ``explanation`` to a Parquet file, whole or not at all."""
+def save(explanation: Any, names: Sequence[str], path: str | os.PathLike[str]) -> None:
+    """Write the attributes ``names`` of a host explanation to a file, whole or not at all."""
     parquet = require("pyarrow.parquet", "files")
-    writer = _Writer(_without_unused_levels(explanation.to_host()))
-    manifest = json.dumps(writer.manifest(), separators=(",", ":")).encode()
+    writer = _Writer(explanation)
+    manifest = json.dumps(writer.manifest(names), separators=(",", ":")).encode()
     metadata = {_VERSION: str(FORMAT_VERSION), _MANIFEST: manifest}
     metadata[_CHECKSUM] = str(zlib.crc32(manifest))
     table = writer.arrow.table(writer.columns)
@@ -48,8 +47,8 @@ def save(explanation: Explanation, path: str | os.PathLike[str]) -> None:
         file.add_key_value_metadata(metadata)
 
 
-def load(path: str | os.PathLike[str]) -> Explanation:
-    """Read a file that :func:`save` wrote. The arrays come back on the host."""
+def load(names: Sequence[str], path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Those of the attributes ``names`` that a file of :func:`save` holds, on the host."""
     parquet = require("pyarrow.parquet", "files")
     with Path(path).expanduser().open("rb") as source:  # given text, PyArrow would follow URLs
         if source.read(4) != b"PAR1":
@@ -60,10 +59,8 @@ def load(path: str | os.PathLike[str]) -> Explanation:
             )
             manifest = _manifest(file.metadata.metadata or {}, path)
             reader = _Reader(file.read())
-            blank = Explanation(np.empty(0))
-            known = manifest.keys() & vars(blank).keys()
-            attributes = {name: reader.read(manifest[name]) for name in known}
-            return blank.replaced(**attributes, access=Access.of([source.name]))
+            attributes = {name: reader.read(manifest[name]) for name in names if name in manifest}
+            return attributes | {"access": Access.of([source.name])}
         except (CuexplainError, MemoryError):
             raise
         except Exception as error:
@@ -89,22 +86,6 @@ def _manifest(metadata: dict[bytes, bytes], path: Any) -> dict[str, Any]:
     return json.loads(metadata[_MANIFEST])
 
 
-def _without_unused_levels(explanation: Explanation) -> Explanation:
-    """A slice still lists the text of the rows that were cut away, which must not be saved."""
-    if explanation.fields is None or all(field.levels is None for field in explanation.fields):
-        return explanation
-    fields, shape = list(explanation.fields), np.shape(explanation.encoded)
-    encoded = np.array(explanation.encoded).reshape(-1, len(fields))
-    for position, field in enumerate(fields):
-        if field.levels is not None and field.kind != "category":
-            known = ~np.isnan(encoded[:, position])
-            used, encoded[known, position] = np.unique(
-                encoded[known, position], return_inverse=True
-            )
-            fields[position] = dataclasses.replace(field, levels=field.levels[used.astype(int)])
-    return explanation.replaced(encoded=encoded.reshape(shape)[()], fields=tuple(fields))
-
-
 def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
 
@@ -112,17 +93,17 @@ def _checksum(array: np.ndarray) -> int:
 class _Writer:
     """Turns each attribute into columns, and a manifest entry from which it can be rebuilt."""
 
-    def __init__(self, explanation: Explanation) -> None:
+    def __init__(self, explanation: Any) -> None:
         self.explanation, self.arrow = explanation, require("pyarrow", "files")
         self.has_rows = explanation.axes[:1] == ("row",)
         self.n_rows = len(explanation) if self.has_rows else 1
         self.columns: dict[str, Any] = {}
         self.taken: set[str] = set()
 
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self, names: Sequence[str]) -> dict[str, Any]:
         first = ["values", "base_values", "index", "encoded"]
-        names = dict.fromkeys([*first, *vars(Explanation(np.empty(0)))])
-        return {name: self._entry(name, getattr(self.explanation, name)) for name in names}
+        ordered = dict.fromkeys([*first, *names])
+        return {name: self._entry(name, getattr(self.explanation, name)) for name in ordered}
 
     def _entry(self, name: str, value: Any) -> dict[str, Any]:
         if name == "fields" and value is not None:

@@ -14,12 +14,19 @@ import numpy as np
 from cuexplain.core.batching import MIB, allocate_result, batches, progress
 from cuexplain.core.device import Array, Device
 from cuexplain.core.errors import InputError, ModelError, check_count, listing
-from cuexplain.data.players import find_column
-from cuexplain.explain.explanation import Explanation, public_expected_value
+from cuexplain.data.features import Aligned
+from cuexplain.explain.base import BaseExplainer
+from cuexplain.explain.explanation import Explanation
+from cuexplain.gradients.estimators import mlp_margins
 from cuexplain.gradients.inputs import Reference, Rows
+from cuexplain.models.model import Function
+from cuexplain.models.output import of_class
+from cuexplain.models.predictor import Predictor
+from cuexplain.models.returned import as_matrix
 
 MEMORY_BUDGET = 512 * MIB
 _CACHED_BYTES = 8 * MIB  # a CPU is fastest on batches that stay in its cache
+_SERVED_ERROR = 1e-2  # of a row's absolute values: ten times what a path may miss by default
 _EFFICIENT_ROWS = 32  # but below this, reading the weights costs more than the cache saves
 
 
@@ -30,8 +37,6 @@ class Differentiable(Protocol):
     gradient_eps: float  # and that of a gradient times a step, relative to the output
     bytes_per_row: int
     is_gpu: bool
-    output_names: list[Any] | None
-    scale: str
 
     def running(self) -> contextlib.AbstractContextManager[Any]:
         """The context in which all other methods are called."""
@@ -58,24 +63,40 @@ class Differentiable(Protocol):
         """
 
 
-class GradientMethod(abc.ABC):
+class GradientMethod(BaseExplainer):
     """Explains rows against a reference, a batch at a time."""
-
-    _method: str
 
     def __init__(
         self,
-        model: Any,
+        predictor: Predictor,
         function: Differentiable,
         reference: Reference,
-        feature_names: Any,
+        response: str,
         memory_budget: int,
     ) -> None:
-        self.model, self._function = model, function
+        super().__init__(predictor.model, reference.background, features=reference.features)
+        self.predictor, self._function = predictor, function
         self.memory_budget = check_count("memory_budget, in bytes,", memory_budget, MIB)
-        self._labels = reference.labels(feature_names)
         self._width = math.prod(reference.rows.row_shape)
         self._use(reference)
+        margins = mlp_margins(predictor, len(self._expected)) if response == "raw" else None
+        is_converted = hasattr(function, "module") and not isinstance(self.adapter, Function)
+        self._is_hidden = is_converted and margins is not None
+        self.output = (is_converted and margins) or predictor.output(len(self._expected))
+
+    def outputs(self, rows: Aligned) -> np.ndarray:
+        if self._is_hidden:
+            raise InputError("An MLP does not give its margins, so leave out response='raw'.")
+        if not isinstance(self.adapter, Function):
+            returned = self.predictor.unchecked(self.model_rows(rows))
+            return as_matrix(returned, rows.table.n_rows, on_host=True)
+        with self._function.running():
+            return self._outputs(
+                self._function.put(Rows(rows.table).block(slice(0, rows.table.n_rows)))
+            )
+
+    def allowed_error(self, size: float) -> float:
+        return _SERVED_ERROR * size + float(self._noise.max())
 
     def _use(self, reference: Reference) -> None:
         self._reference, self.background = reference, reference.background
@@ -84,7 +105,6 @@ class GradientMethod(abc.ABC):
             self._origin_outputs = self._outputs(self._origins)
             self._noise = self._measure_noise()
         self._expected = reference.weights @ self._origin_outputs
-        self.expected_value = public_expected_value(self._expected)
 
     def _measure_noise(self) -> np.ndarray:
         """How far rounding inside the model can move each output.
@@ -102,19 +122,27 @@ class GradientMethod(abc.ABC):
         # A quantile ignores a jump; the factor makes it ten standard deviations of the noise.
         return 1.5 * np.quantile(abs(np.diff(outputs, 4, axis=0)), 0.6, axis=0)
 
-    def __call__(self, X: Any, *, outputs: Any = None, silent: bool = False) -> Explanation:
+    def __call__(
+        self, X: Any, *, output: Any = None, outputs: Any = None, silent: bool = False
+    ) -> Explanation:
         """Explain the rows of ``X``.
 
         Parameters
         ----------
         X
             A table, or an array or tensor whose rows are shaped as the background's.
-        outputs
-            The position or name of the output to explain, or a list of them. By default all.
+        output, outputs
+            The class to explain, or else the position of an output; or a list of them. By default
+            all. The two names mean the same.
         silent
             Whether to hide the progress bar.
         """
-        rows, chosen = self._reference.match(X), self._choose(outputs)
+        if output is not None and outputs is not None:
+            raise InputError("outputs is another name for output. Pass one of them.")
+        keys = outputs if output is None else output
+        return self._explain(self._reference.match(X), chosen=self._choose(keys), silent=silent)
+
+    def _explain(self, rows: Rows, *, chosen: np.ndarray, silent: bool) -> Explanation:  # type: ignore[override]
         values = allocate_result(
             (len(rows), self._width, len(chosen)),
             device=rows.device,
@@ -133,23 +161,17 @@ class GradientMethod(abc.ABC):
                 with rows.device.active():
                     values[which] = self._function.export(block, rows.device).swapaxes(1, 2)
                 advance(len(points))
-        names = self._function.output_names
-        if names is None and outputs is not None:
-            names = list(range(len(self._expected)))
-        labels = self._labels
-        if labels is None and self._reference.names and rows.table and rows.table.names is None:
-            labels = list(self._reference.names)
+        details, output = self._details(), self.output
+        if chosen.tolist() != list(range(output.count)):
+            names = [output.labels[k] for k in chosen]
+            details["output_names"] = names if len(names) > 1 else None
+            if len(names) == 1:
+                one = f"{output.unit} (output {names[0]})"
+                details["scale"] = of_class(output.unit, names[0]) if output.classes else one
+        details["background_size"] = len(self._reference)
+        shown = self.features.labels if self.features.is_named else None
         with rows.device.active():
-            return rows.explanation(
-                values,
-                self._expected[chosen],
-                errors,
-                labels,
-                output_names=[names[k] for k in chosen] if names and len(chosen) > 1 else None,
-                method=self._method,
-                scale=self._function.scale,
-                background_size=len(self._reference),
-            )
+            return rows.explanation(values, self._expected[chosen], errors, shown, **details)
 
     @abc.abstractmethod
     def _attribute(self, points: Any, predicted: np.ndarray, chosen: np.ndarray) -> Any:
@@ -195,12 +217,12 @@ class GradientMethod(abc.ABC):
         return self._function.export(array, Device())
 
     def _choose(self, outputs: Any) -> np.ndarray:
-        count = len(self._expected)
         if outputs is None:
-            return np.arange(count)
+            return np.arange(self.output.count)
         outputs = outputs.tolist() if hasattr(outputs, "tolist") else outputs
         keys = [outputs] if isinstance(outputs, (str, numbers.Number)) else list(outputs)
-        labels = [str(name) for name in self._function.output_names or range(count)]
         if not keys:
-            raise InputError(f"outputs is empty. Choose among {listing(labels)}, or pass None.")
-        return np.array([find_column(labels, key, "output") for key in keys])
+            raise InputError(
+                f"outputs is empty. Choose among {listing(self.output.labels)}, or pass None."
+            )
+        return np.array(list(map(self.output.position, keys)))

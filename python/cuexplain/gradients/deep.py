@@ -14,6 +14,9 @@ from cuexplain.core.errors import AdditivityError, UnsupportedModelError
 from cuexplain.data.background import as_background
 from cuexplain.gradients import estimators
 from cuexplain.gradients.base import MEMORY_BUDGET, GradientMethod
+from cuexplain.gradients.inputs import Reference
+from cuexplain.models.model import Function
+from cuexplain.models.predictor import Predictor
 
 if TYPE_CHECKING:
     from cuexplain.gradients.program import Activations, Program
@@ -61,7 +64,7 @@ class DeepExplainer(GradientMethod):
         The ``Background`` if rows are those of a table, else None.
     """
 
-    _method = "DeepSHAP"
+    method = "DeepSHAP"
 
     def __init__(
         self,
@@ -76,8 +79,8 @@ class DeepExplainer(GradientMethod):
         masker: Any = None,
     ) -> None:
         estimators.refuse_trees(model)
-        is_estimator = estimators.estimator_of(model) is not None
-        if not (estimators.is_mlp(model) if is_estimator else callable(model)):
+        predictor = Predictor(model, response)
+        if not (isinstance(predictor.model, Function) or estimators.is_mlp(predictor)):
             raise UnsupportedModelError(
                 "DeepExplainer takes a torch module, or a scikit-learn MLP after scalers at most "
                 f"(for a classifier, its probabilities), not this {type(model).__name__}. "
@@ -85,20 +88,26 @@ class DeepExplainer(GradientMethod):
             )
         if masker is not None:
             data = masker if data is None else as_background(data, masker)
-        reference = estimators.reference_for(model, data)
-        self._network = estimators.as_network(model, reference, data, response, device, n_jobs)
-        super().__init__(model, self._network, reference, feature_names, memory_budget)
+        reference = Reference(data, predictor.model, feature_names)
+        self._network = estimators.as_network(predictor, reference, data, response, device, n_jobs)
+        super().__init__(predictor, self._network, reference, response, memory_budget)
         with self._network.running():
             _ = self._program  # so that an operation without a rule raises now
 
     def shap_values(
-        self, X: Any, *, outputs: Any = None, check_additivity: bool = True, silent: bool = False
+        self,
+        X: Any,
+        *,
+        output: Any = None,
+        outputs: Any = None,
+        check_additivity: bool = True,
+        silent: bool = False,
     ) -> Array:
         """The values alone: shaped as ``X``, with a last axis for outputs if there are several.
 
         ``check_additivity`` is accepted for code written for shap. The sum is always checked.
         """
-        return self(X, outputs=outputs, silent=silent).values
+        return self(X, output=output, outputs=outputs, silent=silent).values
 
     @functools.cached_property
     def _program(self) -> Program:

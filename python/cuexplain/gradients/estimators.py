@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.errors import UnsupportedModelError, check_choice, require
+from cuexplain.core.errors import UnsupportedModelError, require
 from cuexplain.gradients.inputs import Reference
-from cuexplain.models import libraries
-from cuexplain.models.predictor import RESPONSES
+from cuexplain.models.libraries import is_a, is_from
+from cuexplain.models.links import Link
+from cuexplain.models.output import Output
+from cuexplain.models.predictor import Predictor
 
 _TREE_LIBRARIES = ("xgboost", "lightgbm", "catboost", "treelite")
 _TREE_CLASSES = (
@@ -18,13 +20,6 @@ _TREE_CLASSES = (
     "BaseHistGradientBoosting",
     "BaseRandomForestModel",
 )
-
-
-def estimator_of(model: Any) -> Any:
-    """The fitted estimator that ``model`` is, or is a method of; None if there is none."""
-    owner = getattr(model, "__self__", model)
-    is_estimator = hasattr(owner, "predict") and libraries.library_of(owner) != "torch"
-    return libraries.fitted_model(owner) if is_estimator else None
 
 
 def refuse_trees(model: Any) -> None:
@@ -37,72 +32,70 @@ def refuse_trees(model: Any) -> None:
 def _has_trees(model: Any) -> bool:
     if isinstance(model, (list, tuple, np.ndarray)):
         return any(map(_has_trees, model))
-    if libraries.library_of(model) in _TREE_LIBRARIES:
+    if any(is_from(model, library) for library in _TREE_LIBRARIES):
         return getattr(model, "booster", None) != "gblinear"
-    if libraries.is_a(model, *_TREE_CLASSES):
+    if is_a(model, *_TREE_CLASSES):
         return True
-    if libraries.library_of(model) != "sklearn":
+    if not is_from(model, "sklearn"):
         return False
     inner = ("steps", "estimator", "estimators_", "final_estimator_", "regressor_")
     return any(_has_trees(getattr(model, name, None)) for name in inner)
 
 
-def reference_for(model: Any, data: Any) -> Reference:
-    estimator = estimator_of(model)
-    width = getattr(estimator, "n_features_in_", None)
-    return Reference(data, libraries.column_names(estimator), width)
-
-
-def is_mlp(model: Any) -> bool:
-    """Whether ``model`` is a scikit-learn MLP, or its prediction method, after scalers at most."""
-    if (estimator := estimator_of(model)) is None:
-        return False
-    *scalers, last = _stages(estimator)
-    method = "predict_proba" if libraries.is_a(last, "MLPClassifier") else "predict"
+def is_mlp(predictor: Predictor) -> bool:
+    """Whether this is the usual output of a scikit-learn MLP, after scalers at most."""
+    model = predictor.model
     return (
-        libraries.is_a(last, "MLPClassifier", "MLPRegressor")
-        and getattr(model, "__name__", method) == method
-        and all(getattr(p, method).__module__.startswith("sklearn.") for p in (estimator, last))
-        and all(map(_is_affine, scalers))
+        is_a(model.final.estimator, "MLPClassifier", "MLPRegressor")
+        and predictor.method == model.method_for("auto")
+        and model.is_stock
+        and all(map(_is_affine, _scalers(model.steps)))
     )
 
 
-def _stages(estimator: Any) -> list[Any]:
-    if not libraries.is_a(estimator, "Pipeline"):
-        return [estimator]
-    steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
-    return [stage for step in steps for stage in _stages(step)]
+def _scalers(steps: list[Any]) -> list[Any]:
+    nested = (
+        _scalers([part for _, part in step.steps]) if is_a(step, "Pipeline") else [step]
+        for step in steps
+        if hasattr(step, "transform")
+    )
+    return [scaler for scalers in nested for scaler in scalers]
+
+
+def mlp_margins(predictor: Predictor, count: int) -> Output | None:
+    """What an MLP's last layer gives before its activation, if it has one."""
+    activation: Any = getattr(predictor.model.final.estimator, "out_activation_", "identity")
+    if activation == "identity" or predictor.model.bound_method:
+        return None
+    link = Link(activation)
+    return Output(link.margin_unit, count, link, predictor.model.classes)
 
 
 def _is_affine(scaler: Any) -> bool:
     known = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
-    return type(scaler).__name__ in known and not getattr(scaler, "clip", False)
+    is_own = type(scaler).__module__.startswith("sklearn.")
+    return is_own and type(scaler).__name__ in known and not getattr(scaler, "clip", False)
 
 
 def as_network(
-    model: Any, reference: Reference, data: Any, response: str, device: str, n_jobs: int | None
+    predictor: Predictor,
+    reference: Reference,
+    data: Any,
+    response: str,
+    device: str,
+    n_jobs: int | None,
 ) -> Any:
     """The ``Network`` for a torch module, a function of tensors, or an MLP."""
-    check_choice("response", response, RESPONSES)
     torch = require("torch", "torch")
     from cuexplain.gradients.mlp import ConvertedMLP
     from cuexplain.gradients.network import Network
 
-    if not is_mlp(model):
-        return Network(model, reference, data, device, n_jobs)
-    *scalers, mlp = _stages(estimator_of(model))
-    is_classifier = libraries.is_a(mlp, "MLPClassifier")
-    if response == "probability" and not is_classifier:
-        raise UnsupportedModelError("An MLPRegressor has no probabilities. Leave response out.")
-    raw = response == "raw" and not hasattr(model, "__self__")
+    model = predictor.model
+    if not is_mlp(predictor):
+        return Network(model.given, reference, data, device, n_jobs)
+    raw = response == "raw" and not model.bound_method
     if device == "auto" and reference.rows.device.is_gpu and torch.cuda.is_available():
         device = str(reference.rows.device)
     with torch.inference_mode(False):
-        module = ConvertedMLP(mlp, scalers, raw=raw)
-    network = Network(module, reference, data, device, n_jobs)
-    if is_classifier:
-        network.scale = "margin" if raw else "probability"
-        network.output_names = None if raw and module.is_binary else libraries.class_labels(mlp)
-    elif raw and mlp.out_activation_ != "identity":
-        network.scale = "margin"
-    return network
+        module = ConvertedMLP(model.final.estimator, _scalers(model.steps), raw=raw)
+    return Network(module, reference, data, device, n_jobs)

@@ -13,7 +13,8 @@ import numpy as np
 from cuexplain.core.batching import batches
 from cuexplain.core.device import CPU, Array, Device, choose_device, is_device_array, to_host
 from cuexplain.core.errors import InputTypeError, ModelError
-from cuexplain.data.table import FrameTable, SparseTable, as_table, match_columns
+from cuexplain.data.features import Features
+from cuexplain.data.table import FrameTable, SparseTable
 from cuexplain.gradients.inputs import Reference
 from cuexplain.models.predictor import Predictor
 
@@ -25,11 +26,9 @@ class Function:
 
     def __init__(
         self,
-        model: Any,
+        predictor: Predictor,
         gradient: Callable[[Any], Any] | None,
         reference: Reference,
-        response: str,
-        is_gpu_model: bool | None,
         device: str,
         memory_budget: int,
     ) -> None:
@@ -37,7 +36,7 @@ class Function:
             raise InputTypeError("gradient must be a function of rows, or None.")
         rows = reference.rows
         choose_device(device)
-        self._predictor = Predictor(model, response, is_gpu_model, data_on_gpu=rows.device.is_gpu)
+        self._predictor = predictor
         self._gradient, self._row_shape = gradient, rows.row_shape
         self._shifted_bytes = min(memory_budget // 8, _MOST_SHIFTED_BYTES)
         self.is_gpu = self._predictor.is_gpu_model
@@ -47,15 +46,12 @@ class Function:
         self._template = rows.table
         if rows.table is not None:
             table = rows.table.rows(slice(0, 1))
-            table = table if rows.order is None else table.select(rows.order)
             self._template = table if self.is_gpu else table.on_host()
-        self.scale = self._predictor.scale
         self.bytes_per_row = 32 * math.prod(rows.row_shape)
         with self.running():
             first = self._as_given(self.put(rows.block(slice(0, 1))))
             self._n_outputs = self._predictor(first).shape[1]
             is_single = "32" in str(getattr(self._predictor.unchecked(first), "dtype", ""))
-        self.output_names = self._predictor.output_names(self._n_outputs)
         self.eps = float(np.finfo(np.float32 if is_single else np.float64).eps)
         self.gradient_eps = self.eps if gradient else self.eps ** (2 / 3)
 
@@ -91,9 +87,8 @@ class Function:
     def _supplied(self, gradient: Callable[[Any], Any], points: Array) -> Array:
         found = gradient(self._as_given(points))
         if nw.dependencies.is_into_dataframe(found):
-            table, names = as_table(found), getattr(self._template, "names", None)
-            order = match_columns(table, names, points.shape[1], "the baselines", "The gradient")
-            found = table.numbers(order)
+            columns = Features(getattr(self._template, "names", None), points.shape[1])
+            found = columns.align(found, "The gradient").table.numbers()
         found = self.put(found if is_device_array(found) else np.asarray(found))
         wanted = (len(points), *self._row_shape, self._n_outputs)
         if found.shape != wanted and (*found.shape, 1) != wanted:

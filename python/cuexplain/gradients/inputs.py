@@ -12,22 +12,23 @@ import numpy as np
 from cuexplain.core.device import Array, Device, array_module, as_cupy, is_device_array, to_host
 from cuexplain.core.errors import InputError, InputTypeError, listing
 from cuexplain.data.background import Background, as_background
-from cuexplain.data.players import Players, column_labels
-from cuexplain.data.table import Table, as_table, match_columns
+from cuexplain.data.features import Aligned, Features
+from cuexplain.data.table import Table
 from cuexplain.explain.explanation import Explanation
-from cuexplain.models.libraries import library_of
+from cuexplain.models.libraries import is_from
+from cuexplain.models.model import Model
 
 
 @dataclass(frozen=True)
 class Rows:
     """Rows of a table, or of a tensor if a row has several axes.
 
-    ``order`` says where each of the model's columns stands in the table; None if they agree.
+    A table is in the model's column order, and ``aligned`` tells how the caller gave it.
     """
 
     source: Any
     what: str = "X"
-    order: np.ndarray | None = None
+    aligned: Aligned | None = None
     is_row: bool = False
 
     def __post_init__(self) -> None:
@@ -73,7 +74,7 @@ class Rows:
                     f"{self.what} has missing or infinite values{where}, and a gradient method "
                     "needs the distance between values. Fill them in, or use KernelExplainer."
                 )
-            return matrix if self.order is None else matrix[:, self.order]
+            return matrix
 
     def explanation(
         self,
@@ -83,14 +84,12 @@ class Rows:
         names: list[str] | None,
         **details: Any,
     ) -> Explanation:
-        """The result for (rows, features, outputs) ``values``; ``names`` are in their order."""
-        if self.table:
-            back = slice(None) if self.order is None else np.argsort(self.order)
-            labels = self.table.labels if names is None else np.array(names, object)[back].tolist()
+        """The result for (rows, features, outputs) ``values``; ``names`` are a tensor's."""
+        if (rows := self.aligned) is not None:
             return Explanation.of(
-                self.table,
-                Players.of(labels),
-                values[:, back],
+                rows.given,
+                rows.shown,
+                values if rows.taken is None else values[:, rows.taken],
                 base_values,
                 completeness_error=errors,
                 **details,
@@ -111,13 +110,13 @@ class Rows:
 
 
 class Reference:
-    """The rows that others are compared with. They fix the shape and the order of a row.
+    """The rows that others are compared with. They fix the shape of a row.
 
-    ``names`` are the model's own column names, which come before those of ``data``.
+    ``features`` are made from the model and ``data``, unless an explainer already has them.
     """
 
     def __init__(
-        self, data: Any, names: tuple[str, ...] | None = None, width: int | None = None
+        self, data: Any, model: Model, feature_names: Any = None, features: Features | None = None
     ) -> None:
         what = "The background"
         data = _without_torch(data)
@@ -127,36 +126,27 @@ class Reference:
                 "np.zeros((1, *row_shape))."
             )
         self.background: Background | None = None
-        self.owner = "the background" if names is None and width is None else "the model"
         if getattr(data, "ndim", 0) > 2:
             self.rows = Rows(_tensor(data, what).copy(), what)
             if not self.rows.source.size:
                 raise InputError(f"{what} is empty. Pass at least one row.")
             self.weights = np.full(len(data), 1 / len(data))
+            self.features = features or Features(None, data.shape[1], feature_names=feature_names)
         else:
             self.background = as_background(data)
             table = self.background.table
-            order = match_columns(table, names, width or table.n_columns, self.owner, what)
-            self.rows, self.weights = Rows(table, what, order), self.background.weights
-            names = names or table.names
-        self.names = names
+            self.features = features or model.features(table, feature_names=feature_names)
+            self.rows = Rows(self.features.align(table, what).table, what)
+            self.weights = self.background.weights
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def labels(self, feature_names: Any) -> list[str] | None:
-        """The user's names for the background's columns, in the model's order."""
-        if feature_names is None:
-            return None
-        labels = column_labels([""] * self.rows.row_shape[0], feature_names)
-        return labels if self.rows.order is None else [labels[p] for p in self.rows.order]
-
     def match(self, X: Any) -> Rows:
         X, shape = _without_torch(X), self.rows.row_shape
         if len(shape) == 1:
-            table = as_table(X)
-            order = match_columns(table, self.names, shape[0], self.owner)
-            return Rows(table, order=order, is_row=table.is_row)
+            aligned = self.features.align(X)
+            return Rows(aligned.table, aligned=aligned)
         array = _tensor(X, "X")
         if shape not in (array.shape, array.shape[1:]):
             raise InputError(
@@ -168,14 +158,14 @@ class Reference:
 
 def _without_torch(data: Any) -> Any:
     """A torch tensor as a NumPy or CuPy array; anything else as it is."""
-    if isinstance(data, (list, tuple)) and data and library_of(data[0]) == "torch":
+    if isinstance(data, (list, tuple)) and data and is_from(data[0], "torch"):
         if len(data) > 1:
             raise InputTypeError(
                 "Pass one tensor, not a list. For a module with several inputs, join them into "
                 "one tensor and split it in a wrapper module."
             )
         data = data[0]
-    if library_of(data) != "torch" or not hasattr(data, "detach"):
+    if not is_from(data, "torch") or not hasattr(data, "detach"):
         return data
     data = data.detach()
     data = data.float() if data.is_floating_point() and data.element_size() < 4 else data

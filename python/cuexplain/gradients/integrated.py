@@ -19,7 +19,8 @@ from cuexplain.gradients.comparison import BaselineComparison
 from cuexplain.gradients.functions import Function
 from cuexplain.gradients.inputs import Reference
 from cuexplain.gradients.quadrature import Paths
-from cuexplain.models.libraries import library_of
+from cuexplain.models.libraries import is_from
+from cuexplain.models.predictor import Predictor
 
 _MOST_STEPS = 10_000  # finding the nodes takes time that grows with their square
 _MOST_PATHS = 16_384  # at once, which bounds the lists of segments that await refinement
@@ -70,7 +71,7 @@ class IntegratedGradients(GradientMethod):
         The baselines as a ``Background`` if rows are those of a table, else None.
     """
 
-    _method = "integrated gradients"
+    method = "integrated gradients"
 
     def __init__(
         self,
@@ -99,23 +100,37 @@ class IntegratedGradients(GradientMethod):
             raise InputError("Pass the baselines as baselines= or as data=, not as both.")
         self.tolerance: float = float(tolerance)
         data = data if baselines is None else baselines
-        reference = estimators.reference_for(model, data)
-        if gradient is None and _suits_torch(model, data):
-            function = estimators.as_network(model, reference, data, response, device, n_jobs)
+        predictor = Predictor(model, response, is_gpu_model)
+        reference = Reference(data, predictor.model, feature_names)
+        if is_gpu_model is None:
+            predictor.is_gpu_model = predictor.model.takes_device_arrays(
+                reference.rows.device.is_gpu
+            )
+        if gradient is None and _suits_torch(predictor, data):
+            function = estimators.as_network(predictor, reference, data, response, device, n_jobs)
         else:
             budget = check_count("memory_budget", memory_budget)
-            function = Function(model, gradient, reference, response, is_gpu_model, device, budget)
-        super().__init__(model, function, reference, feature_names, memory_budget)
+            function = Function(predictor, gradient, reference, device, budget)
+        super().__init__(predictor, function, reference, response, memory_budget)
 
-    def shap_values(self, X: Any, *, outputs: Any = None, silent: bool = False) -> Array:
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"steps": self.steps, "tolerance": self.tolerance}
+
+    def allowed_error(self, size: float) -> float:
+        return max(super().allowed_error(size), 10 * self.tolerance * size)
+
+    def shap_values(
+        self, X: Any, *, output: Any = None, outputs: Any = None, silent: bool = False
+    ) -> Array:
         """The values alone, which are Aumann-Shapley values, in the shapes that shap uses."""
-        return self(X, outputs=outputs, silent=silent).values
+        return self(X, output=output, outputs=outputs, silent=silent).values
 
     def compare_baselines(
         self,
         X: Any,
         baselines: Mapping[Any, Any] | Sequence[Any] | None = None,
         *,
+        output: Any = None,
         outputs: Any = None,
         silent: bool = False,
     ) -> BaselineComparison:
@@ -136,14 +151,14 @@ class IntegratedGradients(GradientMethod):
         for name, baseline in named:
             other = copy.copy(self)
             other._use(self._alike(baseline))
-            explanations[name] = other(X, outputs=outputs, silent=silent)
+            explanations[name] = other(X, output=output, outputs=outputs, silent=silent)
         return BaselineComparison(explanations, self.tolerance)
 
     def _alike(self, baselines: Any) -> Reference:
         """Other baselines, matched to this explainer's columns or shape."""
         if self.background is None:
-            return Reference(self._reference.match(baselines).source)
-        return Reference(baselines, self._reference.names, self._width)
+            baselines = self._reference.match(baselines).source
+        return Reference(baselines, self.adapter, features=self.features)
 
     def _points_per_call(self, n_outputs: int) -> int:
         return self._batch_size(self._function.bytes_per_row + 24 * n_outputs * self._width)
@@ -180,8 +195,9 @@ class IntegratedGradients(GradientMethod):
         return values
 
 
-def _suits_torch(model: Any, baselines: Any) -> bool:
-    if estimators.estimator_of(model) is not None:
-        return estimators.is_mlp(model) and importlib.util.find_spec("torch") is not None
-    owner = getattr(model, "__self__", model)
-    return callable(model) and "torch" in (library_of(owner), library_of(baselines))
+def _suits_torch(predictor: Predictor, baselines: Any) -> bool:
+    if estimators.is_mlp(predictor):
+        return importlib.util.find_spec("torch") is not None
+    model = predictor.model
+    is_function = model.bound_method == "__call__"
+    return is_from(model.estimator, "torch") or (is_function and is_from(baselines, "torch"))

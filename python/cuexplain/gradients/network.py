@@ -16,14 +16,11 @@ from cuexplain.core.batching import check_n_jobs, thread_count
 from cuexplain.core.device import Array, Device, as_cupy, is_device_array, to_host
 from cuexplain.core.errors import DeviceError, ModelError
 from cuexplain.gradients.inputs import Reference
-from cuexplain.models.predictor import TORCH_LOCK
+from cuexplain.models.adapters.torch import TORCH_LOCK
 
 
 class Network:
     """A module, or a function of tensors. See ``Differentiable`` for the methods."""
-
-    output_names: list[Any] | None = None
-    scale = "model output"
 
     def __init__(
         self, module: Any, reference: Reference, data: Any, device: str, n_jobs: int | None

@@ -9,13 +9,11 @@ import numpy as np
 
 from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import InputError
-from cuexplain.data.rows import labels_for, whole_table
+from cuexplain.data.features import Features
+from cuexplain.data.rows import whole_table
 from cuexplain.data.table import SparseTable, Table, as_table
-from cuexplain.importance.pipelines import names_after, split_pipeline
 from cuexplain.importance.result import Importance
-from cuexplain.models import libraries
-from cuexplain.models.linear import read_linear
-from cuexplain.models.readers.live import for_sklearn
+from cuexplain.models.adapters import as_model
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -66,15 +64,18 @@ def coefficients(model: Any, X: Any) -> Coefficients:
     X
         The rows whose standard deviations set the scale.
     """
-    table = whole_table(X)
-    put, (steps, final) = table.device.put, split_pipeline(model)
-    linear = read_linear(final)
-    if steps:
-        table, labels = _transformed(table, steps), names_after(steps, final, len(linear.coef))
+    adapter, given = as_model(model), whole_table(X)
+    put, final = given.device.put, adapter.final
+    linear, rows = final.linear(), adapter.features(given, what="X").align(given)
+    if adapter.steps:
+        transformed = adapter.rows_for(rows.table)
+        for step in adapter.steps:
+            transformed = step.transform(transformed)
+        table = as_table(transformed)
+        labels, coef = Features(adapter.final_columns(), len(linear.coef)).labels, linear.coef
     else:
-        labels = labels_for(table, linear.column_names)
-    coef = linear.coef_for(table, "X")
-    deviations = _deviations(table)
+        table, labels, coef = given, rows.shown.names, rows.restore(linear.coef)
+    deviations, output = _deviations(table), final.margin_output(coef.shape[1])
     if not np.isfinite(deviations).all():
         name = labels[int(np.isfinite(deviations).argmin())]
         raise InputError(f"Column {name!r} holds NaN or infinity. Fill it in as for training.")
@@ -82,10 +83,8 @@ def coefficients(model: Any, X: Any) -> Coefficients:
     sizes = abs(standardized).mean(axis=1)
     if is_single := coef.shape[1] == 1:
         coef, standardized = coef[:, 0], standardized[:, 0]
-    is_logistic = getattr(final, "loss", None) == "log_loss" or libraries.is_a(
-        final, "LogisticRegression", "LogisticRegressionCV"
-    )
-    unit = "log-odds" if is_logistic else linear.scale
+    is_logistic = output.gives_probabilities or getattr(final.estimator, "loss", None) == "log_loss"
+    unit = "log-odds" if is_logistic and not is_single else output.scale
     with np.errstate(over="ignore"):
         return Coefficients(
             "standardized coefficients",
@@ -96,18 +95,8 @@ def coefficients(model: Any, X: Any) -> Coefficients:
             standardized=put(standardized),
             odds_ratios=put(np.exp(standardized)) if is_logistic else None,
             odds_ratios_per_unit=put(np.exp(coef)) if is_logistic else None,
-            output_names=linear.output_names,
+            output_names=output.names,
         )
-
-
-def _transformed(table: Table, steps: list[Any]) -> Table:
-    names = libraries.column_names(steps[0])
-    count = getattr(steps[0], "n_features_in_", table.n_columns)
-    order = libraries.match_model_columns(table, names, count)
-    rows = for_sklearn((table if order is None else table.select(order)).copy(), names)
-    for step in steps:
-        rows = step.transform(rows)
-    return as_table(rows)
 
 
 def _deviations(table: Table) -> np.ndarray:

@@ -12,9 +12,10 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from cuexplain.core.batching import progress, thread_count
 from cuexplain.core.errors import UnsupportedModelError
-from cuexplain.data.players import Groups, Players
+from cuexplain.data.features import Features
+from cuexplain.data.players import Groups
 from cuexplain.data.rows import whole_table
-from cuexplain.data.table import FrameTable, SparseTable, Table, match_columns
+from cuexplain.data.table import FrameTable, SparseTable, Table
 from cuexplain.importance.result import Importance
 from cuexplain.importance.scoring import Scoring, check_scoring, per_row, sklearn_seed
 from cuexplain.models.libraries import is_a
@@ -60,10 +61,9 @@ def drop_column_importance(
     Importance
     """
     train, test = whole_table(X_train, "X_train"), whole_table(X_test, "X_test")
-    order = match_columns(test, train.names, train.n_columns, "X_train", "X_test")
-    test = test if order is None else test.select(order)
+    features = Features(None, None, train, groups=groups, what="X_train")
+    test, players = features.align(test, "X_test").table, features.players
     targets = per_row(y_train, train.n_rows, "y_train"), per_row(y_test, test.n_rows, "y_test")
-    players = Players.of(train.labels, groups)
     if scoring is not None:
         check_scoring(scoring)
     template = _seeded_clone(estimator, sklearn_seed(random_state))
@@ -145,7 +145,7 @@ def _score_without(
         train, test = (table.select(np.flatnonzero(~is_dropped)).copy().native for table in tables)
     model = _clone(template)
     model.fit(train, targets[0])
-    scorer = Scoring(Predictor(model), model, scoring, targets[1])
+    scorer = Scoring(Predictor(model), scoring, targets[1])
     return scorer.of_rows(test), scorer.name
 
 

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import UnsupportedModelError
-from cuexplain.data.players import Groups, Players, column_labels
-from cuexplain.data.table import default_names
-from cuexplain.importance.pipelines import names_after, split_pipeline
+from cuexplain.data.features import Features
+from cuexplain.data.players import Groups
 from cuexplain.importance.result import Importance
-from cuexplain.models.gains import read_gains
-from cuexplain.models.readers import read_ensemble
+from cuexplain.models.adapters import as_model
 
 
 def impurity_importance(
@@ -35,16 +33,15 @@ def impurity_importance(
     -------
     Importance
     """
-    steps, final = split_pipeline(model)
-    gains, measure = read_gains(final)
-    labels = names_after(steps, final, len(gains))
-    if steps:
+    adapter = as_model(model)
+    gains, measure = adapter.final.gains()
+    names = adapter.final_columns()
+    if adapter.steps:
         with contextlib.suppress(UnsupportedModelError):
-            inputs: Any = read_ensemble(model).inputs
+            inputs: Any = adapter.trees().inputs
             origin = np.zeros(len(gains), np.intp)
             origin[inputs.final.feature_column] = inputs.feature_column
-            gains = np.bincount(origin, gains, inputs.n_columns)
-            labels = list(inputs.names or default_names(inputs.n_columns))
-    players = Players.of(column_labels(labels, feature_names), groups)
+            gains, names = np.bincount(origin, gains, inputs.n_columns), inputs.names
+    players = Features(names, len(gains), feature_names=feature_names, groups=groups).players
     shares = np.bincount(players.of_column, gains) / (gains.sum() or 1)
     return Importance("impurity importance", f"share of {measure}", players.names, shares)

@@ -11,21 +11,21 @@ Metric = Callable[[np.ndarray], Any]
 
 
 def quick_metric(name: str, y: np.ndarray, weights: Any, classes: Any) -> Metric | None:
-    """``sklearn.metrics.<name>`` as a function of the model's output, or None if there is none."""
+    """The scorer of that name as a function of the model's output, or None if there is none."""
     if y.ndim != 1:
         return None
 
     def mean(values: np.ndarray) -> Any:
         return values.mean(dtype=float) if weights is None else values @ weights / weights.sum()
 
-    if name == "accuracy_score":
+    if name == "accuracy":
         return lambda labels: mean(labels.reshape(y.shape) == y)
     if classes is not None:
         is_class = y[:, None] == np.asarray(classes)
-        if name == "log_loss":
+        if name == "neg_log_loss":
             rows, own = np.arange(len(y)), is_class.argmax(axis=1)
-            return lambda chances: -mean(_clipped_log(chances[rows, own]))
-        if name == "roc_auc_score" and len(classes) == 2 and weights is None:
+            return lambda chances: mean(_clipped_log(chances[rows, own]))
+        if name == "roc_auc" and len(classes) == 2 and weights is None:
             return lambda scores: _area(
                 scores if scores.ndim == 1 else scores[:, 1], is_class[:, 1]
             )
@@ -38,12 +38,12 @@ def quick_metric(name: str, y: np.ndarray, weights: Any, classes: Any) -> Metric
         return mean(np.square(predicted.reshape(y.shape) - y))
 
     metrics: dict[str, Metric] = {
-        "mean_squared_error": squared,
-        "root_mean_squared_error": lambda predicted: np.sqrt(squared(predicted)),
-        "mean_absolute_error": lambda predicted: mean(abs(predicted.reshape(y.shape) - y)),
+        "neg_mean_squared_error": lambda predicted: -squared(predicted),
+        "neg_root_mean_squared_error": lambda predicted: -np.sqrt(squared(predicted)),
+        "neg_mean_absolute_error": lambda predicted: -mean(abs(predicted.reshape(y.shape) - y)),
     }
     if (variance := mean(np.square(y - mean(y)))) > 0:
-        metrics["r2_score"] = lambda predicted: 1 - squared(predicted) / variance
+        metrics["r2"] = lambda predicted: 1 - squared(predicted) / variance
     return metrics.get(name)
 
 

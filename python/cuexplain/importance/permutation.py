@@ -9,8 +9,8 @@ import numpy as np
 from cuexplain.core.batching import allocate_result, progress
 from cuexplain.core.device import manages_device
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.data.players import Groups, Players
-from cuexplain.data.rows import labels_for, whole_table
+from cuexplain.data.players import Groups
+from cuexplain.data.rows import whole_table
 from cuexplain.explain.mixer import Mixer
 from cuexplain.importance import shuffled
 from cuexplain.importance.result import Importance
@@ -55,34 +55,29 @@ def permutation_importance(
     -------
     Importance
     """
-    table = whole_table(X)
-    predictor = Predictor(model, "auto", is_gpu_model, data_on_gpu=table.device.is_gpu)
-    players = Players.of(labels_for(table, predictor.column_names), groups)
+    given = whole_table(X)
+    predictor = Predictor(model, "auto", is_gpu_model, given)
+    aligned = predictor.model.features(given, groups=groups, what="X").align(given)
+    table, players = aligned.table, aligned.players
     weights = None if sample_weight is None else _weights(sample_weight, table.n_rows)
     targets: Any = y if y is None and callable(scoring) else per_row(y, table.n_rows, "y")
-    scorer = Scoring(predictor, model, scoring, targets, weights)
+    scorer = Scoring(predictor, scoring, targets, weights)
     orders = _orders(table.n_rows, check_count("n_repeats", n_repeats), random_state)
-    group_of_column = players.of_column
-    if (order := predictor.column_order(table)) is not None:
-        table, group_of_column = table.select(order), group_of_column[order]
     mixer = Mixer(predictor, table, device, n_jobs)
-
-    outputs = None
-    is_known = scorer.method in ("predict", "predict_proba", "decision_function")
-    if is_known and not mixer.device.is_gpu and hasattr(model, "predict"):
-        rows = RankedRows.of(predictor.estimator, table, n_jobs)
-        outputs = rows and shuffled.TreeOutputs(rows, scorer)
+    scores_of_model = None if mixer.device.is_gpu else scorer.scores
+    rows = scores_of_model and RankedRows.of(scores_of_model, table, n_jobs)
     with progress(len(players) * n_repeats, silent, "shuffles") as advance:
-        job = scorer, group_of_column, orders, advance
-        if outputs and outputs.are_the_models_own():
+        job = scorer, players.of_column, orders, advance
+        if rows:
+            outputs = shuffled.TreeOutputs(rows, scorer, table)
             baseline, scores = shuffled.scores_from_trees(outputs, *job)
         else:
             baseline, scores = shuffled.scores_from_calls(mixer, table, *job)
-    falls, put = baseline - scores, table.device.put
+    falls, put = baseline - aligned.restore(scores), table.device.put
     return Importance(
         "permutation importance",
         f"fall in {scorer.name}",
-        players.names,
+        aligned.shown.names,
         put(falls.mean(axis=1)),
         put(falls.std(axis=1)),
         put(falls),

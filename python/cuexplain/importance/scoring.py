@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import numbers
-import types
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils.multiclass import type_of_target
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import (
@@ -22,8 +25,11 @@ from cuexplain.core.errors import (
 from cuexplain.core.options import seed_from
 from cuexplain.data.players import find_column
 from cuexplain.importance.metrics import Metric, quick_metric
-from cuexplain.models import libraries
+from cuexplain.models.model import Booster, Model
 from cuexplain.models.predictor import Predictor
+from cuexplain.models.returned import as_labels
+
+_METHODS = ("predict", "predict_proba", "decision_function")
 
 
 def on_host(values: Any) -> np.ndarray:
@@ -52,6 +58,9 @@ def sklearn_seed(random_state: Any) -> int:
 class Scoring:
     """Scores one model against ``y``; higher is better.
 
+    One of scikit-learn's scorers is handed a stand-in for the model, which tells what method it
+    asks for, and then gives it outputs that were computed elsewhere.
+
     Attributes
     ----------
     method
@@ -61,56 +70,93 @@ class Scoring:
     """
 
     def __init__(
-        self, predictor: Predictor, model: Any, scoring: Any, y: np.ndarray, weights: Any = None
+        self, predictor: Predictor, scoring: Any, y: np.ndarray, weights: Any = None
     ) -> None:
-        self.model, self._predictor, self._y, self._weights = model, predictor, y, weights
+        self._predictor, self._y, self._weights = predictor, y, weights
+        self._model = model = predictor.model
         self._options = {} if weights is None else {"sample_weight": weights}
-        self.is_estimator = hasattr(model, "predict") and not libraries.is_a(model, "Booster")
+        self._is_estimator = not (model.bound_method or isinstance(model, Booster))
         scoring = _default_scoring(model) if scoring is None else scoring
         self._scorer = None if scoring is None else check_scoring(scoring)
         self.name = scoring if isinstance(scoring, str) else "score"
-        self.method, self.classes = None, predictor.classes
+        self.method: str | None = None
+        self.classes = model.classes if self._is_estimator else None
         self._quick: Metric | None = None
         self._is_first = True
-        if self._scorer is None or type(self._scorer).__name__ != "_Scorer":
+        is_multi_target = model.classes is None and hasattr(model.given, "classes_")
+        if not repr(self._scorer).startswith("make_scorer(") or is_multi_target:
             return
-        module = getattr(self._scorer._score_func, "__module__", None) or ""
-        if module.startswith("sklearn.metrics") and self.classes is not None and y.ndim == 1:
-            _check_labels(y, self.classes)
-        wanted = self._scorer._response_method
-        wanted = [wanted] if isinstance(wanted, str) else list(wanted)
-        if not self.is_estimator:
-            self.method = "predict_proba" if "predict_proba" in wanted else wanted[0]
-            takes_labels = module.endswith("._classification")
-            if self.classes is None and (takes_labels or self.method != "predict"):
-                self.classes = np.unique(y).tolist()
-        elif self.classes is not None or not hasattr(model, "classes_"):
-            self.method = next((name for name in wanted if hasattr(model, name)), None)
-            if self.method is None:
-                raise UnsupportedModelError(
-                    f"This scoring needs {wanted[0]}, which a {type(model).__name__} lacks. "
-                    "Choose another."
-                )
+        metric = re.split(r"[(,)]", repr(self._scorer))[1]
+        if model.classes is not None and y.ndim == 1 and hasattr(metrics, metric):
+            _check_labels(y, model.classes)
+        offered = list(filter(model.has, _METHODS)) if self._is_estimator else list(_METHODS)
+        self.method = self._asked_of(offered if self._is_estimator else offered[:2])
+        self.method = self.method or self._asked_of(offered)
+        if self.method is None:
+            raise UnsupportedModelError(
+                f"This scoring needs {self._asked_of(_METHODS)}, which a {model.name} lacks. "
+                "Choose another."
+            )
+        if self.method != "predict" and not self._is_estimator:
+            self._assume_classes()
+
+    def _assume_classes(self) -> None:
+        self.classes = self._model.classes or np.unique(self._y).tolist()
+
+    def _asked_of(self, methods: Sequence[str]) -> str | None:
+        """Which of ``methods`` the scorer calls, or None if it needs another."""
+        assert self._scorer is not None
+        stand_in = _Classifier(np.unique(self._y) if self.classes is None else self.classes)
+        try:
+            self._scorer(_with_methods(stand_in, methods, None), None, self._y)
+        except _Asked as asked:
+            return str(asked)
+        except AttributeError:
+            return None
+        except ValueError as error:
+            raise _mismatch(error) from error
+        return None
+
+    @property
+    def scores(self) -> Predictor | None:
+        """The numeric output from which :meth:`from_scores` makes what the scorer asks for."""
+        if self.method is None or not self._is_estimator:
+            return None if self.method is None or self._predictor.gives_labels else self._predictor
+        if not self._model.gives_labels(self.method):
+            return self._predictor.calling(self.method)
+        is_known = self._model.decides_by_score
+        return self._predictor.calling(self._model.method_for("raw")) if is_known else None
+
+    def from_scores(self, scores: np.ndarray) -> np.ndarray:
+        """``scores`` are (rows, outputs), with only the second's for two classes."""
+        if self._is_estimator and self._model.gives_labels(self.method or ""):
+            winners = self._model.margin_output(scores.shape[1]).winners(scores)
+            return np.take(self.classes or [], winners)
+        if self._is_estimator and self.method == "predict_proba" and scores.shape[1] == 1:
+            return np.hstack([1 - scores, scores])
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def output(self, rows: Any) -> np.ndarray:
+        """What the model's ``method`` returns, or what a function or a booster does."""
+        assert self.method is not None
+        method = self.method if self._is_estimator else self._predictor.method
+        return as_labels(self._model.call(method, rows), rows.shape[0])
 
     def of_rows(self, rows: Any) -> float:
         if self.method is not None:
             return self.of_output(self.output(rows))
         if self._scorer is None:
-            return _checked(self.model.score(rows, self._y, **self._options))
-        return _checked(self._scorer(self.model, rows, self._y, **self._options))
+            return _checked(self._model.given.score(rows, self._y, **self._options))
+        return _checked(self._scorer(self._model.given, rows, self._y, **self._options))
 
-    def output(self, rows: Any) -> np.ndarray:
-        """What the model's ``method`` returns; a function's output is read as that."""
-        assert self.method is not None
-        if self.is_estimator:
-            return on_host(getattr(self.model, self.method)(rows))
-        output = on_host(self._predictor.unchecked(rows))
-        output = output[:, 0] if output.shape[1:] == (1,) else output
+    def _as_asked(self, output: np.ndarray) -> np.ndarray:
+        """A function's output as the method that the scorer asks for would give it."""
         if self.method != "predict" and output.dtype.kind not in "fiub":
             raise ModelError("This scoring needs scores, not labels. Pass the model itself.")
         if self.classes is None or self.method == "decision_function":
             return output
-        if self.method == "predict" and output.ndim == 1 and self._are_labels(output):
+        are_labels = output.dtype.kind != "f" or np.isin(output, self.classes).all()
+        if self.method == "predict" and output.ndim == 1 and are_labels:
             return output
         chances = np.c_[1 - output, output] if output.ndim == 1 else output
         if chances.shape[1] != len(self.classes):
@@ -124,47 +170,32 @@ class Scoring:
             raise ModelError("This scoring needs labels or probabilities. Return one of those.")
         return np.asarray(self.classes)[chances.argmax(axis=1)]
 
-    def _are_labels(self, output: np.ndarray) -> bool:
-        return output.dtype.kind != "f" or bool(np.isin(output, self.classes or []).all())
-
-    def of_output(self, output: np.ndarray) -> float:
+    def of_output(self, given: np.ndarray) -> float:
         assert self._scorer is not None
         assert self.method is not None
+        output = given if self._is_estimator else self._as_asked(given)
         if self._quick is not None:
-            return _checked(self._scorer._sign * self._quick(output))
-        answers = _Regressor() if self.classes is None else _Classifier(np.asarray(self.classes))
-
-        def answer(self: Any, rows: Any) -> np.ndarray:
-            return output
-
-        answer.__name__ = self.method
-        setattr(answers, self.method, types.MethodType(answer, answers))
+            return _checked(self._quick(output))
+        stand_in = _Regressor() if self.classes is None else _Classifier(self.classes)
         try:
-            score = self._scorer(answers, None, self._y, **self._options)
+            stand_in = _with_methods(stand_in, [self.method], output)
+            score = self._scorer(stand_in, None, self._y, **self._options)
         except ValueError as error:
-            raise InputError(
-                f"The scoring cannot compare y with the model's output. Check y, or choose "
-                f"another scoring. It said: {error}"
-            ) from error
-        score = _checked(score)
-        if self._is_first:
-            self._is_first = False
-            return self._adopt_quick_metric(output, score)
+            is_discrete = self._y.ndim == 1 and type_of_target(self._y) != "continuous"
+            if self._is_estimator or self.classes is not None or not is_discrete:
+                raise _mismatch(error) from error
+            self._assume_classes()  # the metric takes labels, and the function gave probabilities
+            return self.of_output(given)
+        score, is_first, self._is_first = _checked(score), self._is_first, False
+        # Only after scikit-learn has checked the labels once, and only if it gets its answer.
+        quick = is_first and quick_metric(self.name, self._y, self._weights, self.classes)
+        if quick and math.isclose(ours := float(quick(output)), score, rel_tol=1e-5, abs_tol=1e-9):
+            self._quick, score = quick, ours
         return score
 
-    def _adopt_quick_metric(self, output: np.ndarray, score: float) -> float:
-        """Only after scikit-learn has checked the labels once, and only if it gets its answer."""
-        scorer: Any = self._scorer
-        function = scorer._score_func
-        if scorer._kwargs or not getattr(function, "__module__", "").startswith("sklearn.metrics"):
-            return score
-        quick = quick_metric(function.__name__, self._y, self._weights, self.classes)
-        if quick is not None:
-            ours = float(scorer._sign * quick(output))
-            if math.isclose(ours, score, rel_tol=1e-5, abs_tol=1e-9):
-                self._quick = quick
-                return ours
-        return score
+
+class _Asked(Exception):
+    """The scorer has called the method that this names."""
 
 
 class _Regressor(RegressorMixin, BaseEstimator):
@@ -172,8 +203,28 @@ class _Regressor(RegressorMixin, BaseEstimator):
 
 
 class _Classifier(ClassifierMixin, BaseEstimator):
-    def __init__(self, classes_: np.ndarray) -> None:
-        self.classes_ = classes_
+    def __init__(self, classes_: Any) -> None:
+        self.classes_ = np.asarray(classes_)
+
+
+def _with_methods(stand_in: Any, names: Sequence[str], output: np.ndarray | None) -> Any:
+    for name in names:
+
+        def method(rows: Any, name: str = name) -> np.ndarray:
+            if output is None:
+                raise _Asked(name)
+            return output
+
+        method.__name__ = name
+        setattr(stand_in, name, method)
+    return stand_in
+
+
+def _mismatch(error: ValueError) -> InputError:
+    return InputError(
+        "The scoring cannot compare y with the model's output. Check y, or choose another "
+        f"scoring. It said: {error}"
+    )
 
 
 def check_scoring(scoring: Any) -> Any:
@@ -198,18 +249,19 @@ def _check_labels(y: np.ndarray, classes: list[Any]) -> None:
         )
 
 
-def _default_scoring(model: Any) -> str | None:
-    """The name of what ``model.score`` computes, or None if only the model knows."""
-    if not hasattr(model, "score"):
+def _default_scoring(model: Model) -> str | None:
+    """The name of what the model's ``score`` computes, or None if only the model knows."""
+    given = model.given
+    if not hasattr(given, "score"):
         raise InputError(
-            f"A {type(model).__name__} has no score method. Pass scoring=, such as 'r2' or "
+            f"A {type(given).__name__} has no score method. Pass scoring=, such as 'r2' or "
             "'neg_log_loss'."
         )
-    if type(model).__module__ == "sklearn.pipeline":
-        return _default_scoring(model.steps[-1][1])
+    while type(given).__module__ == "sklearn.pipeline":
+        given = given[-1]
     by_class = {"CatBoostClassifier": "accuracy", "CatBoostRegressor": "r2"}
     by_method = {ClassifierMixin.score: "accuracy", RegressorMixin.score: "r2"}
-    return by_method.get(getattr(type(model), "score", None)) or by_class.get(type(model).__name__)
+    return by_method.get(getattr(type(given), "score", None)) or by_class.get(type(given).__name__)
 
 
 def _checked(score: Any) -> float:

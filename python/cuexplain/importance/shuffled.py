@@ -14,7 +14,7 @@ from cuexplain.importance.scoring import Scoring
 from cuexplain.kernels.cpu.simd import aligned_zeros
 from cuexplain.kernels.cpu.variants import WORD
 from cuexplain.kernels.thresholds import TILE
-from cuexplain.models.ranked import RankedRows, has_own_label_rule
+from cuexplain.models.ranked import RankedRows
 
 _MARGIN_BYTES = 256 * MIB  # of the shuffles that share one walk down the rows' own paths
 _TASK_CELLS = 2**18
@@ -26,45 +26,19 @@ Scores = tuple[float, np.ndarray]  # the baseline, and (groups, repeats)
 class TreeOutputs:
     """Turns margins into what the method that a scorer calls would have returned."""
 
-    def __init__(self, rows: RankedRows, scoring: Scoring) -> None:
+    def __init__(self, rows: RankedRows, scoring: Scoring, table: Table) -> None:
         self.rows, self._scoring = rows, scoring
-        self._classes = None if scoring.classes is None else np.asarray(scoring.classes)
-        self._own = scoring.output(rows.sample.copy().native)
+        self._dtype = scoring.output(table.rows(slice(0, 1)).copy().native).dtype
         self._quantum = 2.0 ** (np.frexp(rows.magnitude)[1] - _TIE_BITS)
-
-    def are_the_models_own(self) -> bool:
-        n_outputs, classes = len(self.rows.offset), self._classes
-        if classes is not None and len(classes) != max(n_outputs, 2):
-            return False
-        rows, model = self.rows, self._scoring.model
-        # A few labels would not show a shifted cut-off, so its two known causes are looked for.
-        if classes is not None and self._scoring.method == "predict":
-            if has_own_label_rule(model):
-                return False
-            if hasattr(model, "predict_proba"):
-                ours = self._as("predict_proba", rows.sample_margins.copy())
-                if not rows.agrees(ours, model.predict_proba(rows.sample.copy().native)):
-                    return False
-        return rows.agrees(self(rows.sample_margins.copy()), self._own)
 
     def __call__(self, margins: np.ndarray) -> np.ndarray:
         """May overwrite ``margins``, which are (rows, outputs)."""
-        output = self._as(self._scoring.method, margins)
-        return output.astype(self._own.dtype, copy=False) if self._own.dtype.kind == "f" else output
-
-    def _as(self, method: str | None, margins: np.ndarray) -> np.ndarray:
-        classes, is_single = self._classes, margins.shape[1] == 1
-        if classes is None:
+        if self.rows.ensemble.classes is None:
             margins[abs(margins) < self._quantum / 1024] = 0  # some metrics reject -1e-17
         else:  # a forest's tied votes must stay tied, for the label and for ranking metrics
             margins = np.rint(margins / self._quantum) * self._quantum
-            if method == "predict":
-                return classes.take(margins[:, 0] > 0 if is_single else margins.argmax(axis=1))
-        if method != "decision_function":
-            margins = self.rows.linked(margins)
-        if method == "predict_proba" and is_single:
-            margins = np.hstack([1 - margins, margins])
-        return margins[:, 0] if margins.shape[1] == 1 else margins
+        output = self._scoring.from_scores(self.rows.linked(margins))
+        return output.astype(self._dtype, copy=False) if self._dtype.kind == "f" else output
 
 
 def scores_from_trees(

@@ -15,10 +15,10 @@ from cuexplain.core.device import manages_device, to_host
 from cuexplain.core.errors import InputError, check_count
 from cuexplain.data.columns import positions_in
 from cuexplain.data.frames import make_frame
-from cuexplain.data.rows import is_unordered, labels_for, whole_table
+from cuexplain.data.rows import is_unordered, whole_table
 from cuexplain.data.schema import Field
 from cuexplain.explain.mixer import Mixer
-from cuexplain.importance.scoring import on_host, sklearn_seed
+from cuexplain.importance.scoring import sklearn_seed
 from cuexplain.models.predictor import Predictor
 
 _CATEGORIES_TRIED = 64  # of one column, commonest first
@@ -50,12 +50,15 @@ class Surrogate:
         ``"agreement"``, the share of equal labels, or ``"R²"``.
     baseline_fidelity
         The fidelity of always giving one answer. With a rare class it is already high.
+    scale
+        What the rules predict, such as ``"probability of 'repaid'"``.
     """
 
     rules: list[Rule]
     fidelity: float
     metric: str
     baseline_fidelity: float
+    scale: str = "model output"
 
     def to_frame(self, library: str | None = None) -> Any:
         """A row for each rule."""
@@ -68,8 +71,8 @@ class Surrogate:
 
     def __repr__(self) -> str:
         head = (
-            f"Surrogate({len(self.rules)} rules, held-out {self.metric} {self.fidelity:.3f}; "
-            f"a constant has {self.baseline_fidelity:.3f})"
+            f"Surrogate({len(self.rules)} rules for {self.scale}, held-out {self.metric} "
+            f"{self.fidelity:.3f}; a constant has {self.baseline_fidelity:.3f})"
         )
         return "\n  ".join([head, *map(str, self.rules)])
 
@@ -119,16 +122,16 @@ def surrogate_tree(
     n_held, seed = max(2, round(float(test_size) * table.n_rows)), sklearn_seed(random_state)
     if n_held >= table.n_rows:
         raise InputError(f"{table.n_rows} rows are too few to hold some out. Pass more.")
-    gives_labels = response == "auto" and hasattr(model, "classes_")
-    called = model.predict if gives_labels else model
-    predictor = Predictor(called, response, is_gpu_model, data_on_gpu=table.device.is_gpu)
-    predictor.column_order(table)
-    classes, mixer = predictor.classes or [], Mixer(predictor, table, device, n_jobs)
-    gives_labels = bool(classes) and predictor.method == "predict"
+    predictor = Predictor(model, response, is_gpu_model, table)
+    adapter = predictor.model
+    features = adapter.features(table, what="X")
+    table, classes = features.align(table).table, list(adapter.decisions or ())
+    mixer = Mixer(predictor, table, device, n_jobs)
+    gives_labels = predictor.gives_labels or bool(
+        classes and response == "auto" and not adapter.bound_method
+    )
     if gives_labels:
-        mixer = mixer.calling(
-            lambda rows: positions_in(on_host(predictor.unchecked(rows)).ravel(), classes)[:, None]
-        )
+        mixer = mixer.calling(lambda rows: _codes(adapter.decide(rows), classes))
     matrix = allocate_result((table.n_rows, table.n_columns), advice="Pass a sample of the rows.")
     outputs = []
     with progress(table.n_rows, silent) as advance:
@@ -137,11 +140,10 @@ def surrogate_tree(
             outputs.append(to_host(mixer.predict(encoded, advance)))
             matrix[part] = to_host(encoded)
     target = np.concatenate(outputs)
-    target = (
-        target[:, -1] if target.shape[1] == 1 or target.shape[1] == len(classes) == 2 else target
-    )
+    output = predictor.output(target.shape[1]).positive()
+    target = target[:, -1] if output.count == 1 else target
 
-    labels = labels_for(table, predictor.column_names)
+    labels = features.labels
     inputs, design = _design(matrix, labels, mixer.schema.fields)
     held, fitted = np.split(np.random.default_rng(seed).permutation(len(design)), [n_held])
     kind = DecisionTreeClassifier if gives_labels else DecisionTreeRegressor
@@ -165,7 +167,18 @@ def surrogate_tree(
         for leaf, conditions in _leaves(tree.tree_, inputs, _is_settled(tree.tree_, answers))
     ]
     rules.sort(key=lambda rule: -rule.coverage)
-    return Surrogate(rules, float(scores[0]), scores[1], float(scores[2]))
+    scale = "class label" if gives_labels else output.scale
+    return Surrogate(rules, float(scores[0]), scores[1], float(scores[2]), scale)
+
+
+def _codes(labels: np.ndarray, classes: list[Any]) -> np.ndarray:
+    """Each label's position in ``classes``, to which any new label is added."""
+    if labels.ndim > 1:
+        raise InputError(
+            "The model gives several labels for a row. Pass a function that gives one."
+        )
+    classes += [label for label in dict.fromkeys(labels.tolist()) if label not in classes]
+    return positions_in(labels, classes)[:, None]
 
 
 def _design(

@@ -15,12 +15,15 @@ from scipy.special import betaincinv
 from cuexplain.core.batching import Advance, batches, progress, run_threads
 from cuexplain.core.device import manages_device, to_host
 from cuexplain.core.errors import TooLargeError, check_count
-from cuexplain.data.table import as_table
+from cuexplain.data.features import Aligned
+from cuexplain.data.table import Table
+from cuexplain.explain.calling import CallingExplainer
 from cuexplain.explain.mixer import Mixer
 from cuexplain.local.candidates import Candidates, Pool, Rule
-from cuexplain.local.decisions import Decision, Outcome
+from cuexplain.local.outcomes import Outcome, Outcomes
 from cuexplain.local.rules import Anchor, Anchors, Condition, within
-from cuexplain.local.sampling import SamplingExplainer, check_number
+from cuexplain.local.sampling import PROBE_ROWS, check_number, dense_background
+from cuexplain.models.output import Output
 
 _ROUNDS = 10
 # A test takes enough samples to expect this many misses from a rule right at the target. A rule
@@ -42,7 +45,7 @@ class _Search:
     bound: float = 0.0
 
 
-class AnchorExplainer(SamplingExplainer):
+class AnchorExplainer(CallingExplainer):
     """Finds for each row a short, wide rule under which the model keeps its prediction.
 
     A rule's precision is measured on background rows in which every value that breaks the rule is
@@ -69,6 +72,8 @@ class AnchorExplainer(SamplingExplainer):
         As for ``KernelExplainer``. The model may run on a GPU; the search runs on the CPU.
     """
 
+    method = "anchors"
+
     @manages_device
     def __init__(
         self,
@@ -89,8 +94,17 @@ class AnchorExplainer(SamplingExplainer):
     ) -> None:
         self.precision = check_number("precision", precision, 0, 1)
         self.confidence = check_number("confidence", confidence, 0, 1)
-        super().__init__(model, data, response, is_gpu_model, device, n_jobs, random_state, silent)
-        mixer, weights = self._mixer, self.background.weights
+        super().__init__(
+            model,
+            dense_background(data),
+            response=response,
+            is_gpu_model=is_gpu_model,
+            device=device,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            silent=silent,
+        )
+        mixer, weights = self._mixer, self._weights
         self._n_samples = max(1000, round(_EXPECTED_MISSES / (1 - self.precision)))
         if self._n_samples * mixer.width > _MOST_CELLS:
             raise TooLargeError(
@@ -100,39 +114,49 @@ class AnchorExplainer(SamplingExplainer):
         if max_conditions is not None:
             check_count("max_conditions", max_conditions)
         self.max_conditions = max_conditions
-        self._decision = Decision(model, mixer.predictor, threshold, tolerance)
-        self._host = to_host(self._encoded)
-        self._responses = self._decision.responses(mixer, self._host)
-        self._decision.settle(self._responses)
+        self._outcomes = Outcomes(self.predictor, threshold, tolerance)
+        self._host = to_host(mixer.encode(self._data))
+        self._responses = self._outcomes.responses(mixer, self._host)
+        self._outcomes.settle(self._responses)
+        self._remember_fit(PROBE_ROWS)
         self._candidates = Candidates(self._host, weights, mixer.schema.fields)
         cells = self._candidates.first_samples(np.random.default_rng([self._seed, 0]))
         is_background = np.array_equal(cells.T, self._host, equal_nan=True)
-        responses = self._responses if is_background else self._decision.responses(mixer, cells.T)
+        responses = self._responses if is_background else self._outcomes.responses(mixer, cells.T)
         self._pool = self._candidates.pool(cells, responses)
 
+    def _probed(self, rows: Table) -> np.ndarray:
+        return self._outcomes.responses(self._mixer, to_host(self._mixer.encode(rows)))
+
     @functools.cached_property
-    def _expected(self) -> np.ndarray:
+    def output(self) -> Output:  # type: ignore[override]
+        return self.predictor.output(len(self._expected))
+
+    @functools.cached_property
+    def _expected(self) -> np.ndarray:  # type: ignore[override]
         """For a model that gives only text labels, the share of each, in sorted order."""
-        weights, labels = self.background.weights, self._decision.labels
-        if labels and self._mixer.predictor.method not in ("predict_proba", "decision_function"):
-            shares = np.bincount(self._responses.astype(np.intp), weights)
+        labels, is_score = self._outcomes.labels, self.predictor.output(2).classes is not None
+        if labels and isinstance(labels[0], (str, bytes)) and not is_score:
+            shares = np.bincount(self._responses.astype(np.intp), self._weights)
             return shares[np.argsort(labels[: len(shares)])]
-        return weights @ to_host(self._mixer.predict(self._encoded))
+        return super()._expected
 
     @manages_device
     def __call__(self, X: Any, *, silent: bool = False) -> Anchors:
         """A list with an :class:`Anchor` for each row of ``X``, also if ``X`` is a bare row."""
-        table = as_table(X)
-        mixer, encoded, _ = self._encode(table)
-        rows, anchors = to_host(encoded), Anchors()
+        return self._run(X, silent=silent)[1]  # type: ignore[no-any-return]
+
+    def _explain(self, aligned: Aligned, *, silent: bool) -> Anchors:  # type: ignore[override]
+        mixer, table = self._mixer.prepared_for(aligned), aligned.given
+        rows, anchors = to_host(mixer.encode(aligned.table)), Anchors()
         anchors.row_index = None if table.is_row else table.index
-        columns = self._columns or table.names
+        columns = self.features.columns or table.names
         with progress(len(rows), silent or self.silent) as advance:
             for part in batches(len(rows), _ROWS_PER_STEP):
-                responses = self._decision.responses(mixer, rows[part]).tolist()
+                responses = self._outcomes.responses(mixer, rows[part]).tolist()
                 empty = np.zeros(2 * mixer.width, np.int64)
                 searches = [
-                    _Search(row.astype(np.float64), self._decision.outcome(response), empty)
+                    _Search(row.astype(np.float64), self._outcomes.outcome(response), empty)
                     for row, response in zip(rows[part], responses, strict=True)
                 ]
                 self._search(mixer, searches, advance)
@@ -190,7 +214,7 @@ class AnchorExplainer(SamplingExplainer):
             responses = np.tile(self._responses[positions], cells.shape[1])
             if len(changed):
                 unknown = cells.reshape(len(base), -1).take(changed, axis=1)
-                responses[changed] = self._decision.responses(mixer, unknown.T)
+                responses[changed] = self._outcomes.responses(mixer, unknown.T)
             yield from zip(
                 rules[part], cells.swapaxes(0, 1), responses.reshape(-1, count), strict=True
             )
@@ -198,7 +222,7 @@ class AnchorExplainer(SamplingExplainer):
     def _anchors(
         self, mixer: Mixer, searches: list[_Search], columns: tuple[str, ...] | None
     ) -> Iterator[Anchor]:
-        names, weights = columns or self.background.table.labels, self.background.weights
+        names, weights = columns or self.features.labels, self._weights
 
         @functools.cache
         def describe(rule: Rule, low: float, high: float) -> tuple[Any, float, float]:

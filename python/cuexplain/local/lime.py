@@ -11,20 +11,21 @@ from cuexplain.core.batching import allocate_result, batches, progress
 from cuexplain.core.device import Array, manages_device
 from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count
 from cuexplain.core.memo import Memo
-from cuexplain.data.players import Players
-from cuexplain.data.table import Table, as_table, default_names
+from cuexplain.data.features import Aligned
+from cuexplain.explain.base import Attributions
+from cuexplain.explain.calling import CallingExplainer
 from cuexplain.explain.explanation import Explanation
 from cuexplain.explain.mixer import Mixer, check_outputs
 from cuexplain.local import surrogates
 from cuexplain.local.neighbourhood import Neighbourhood
-from cuexplain.local.sampling import SamplingExplainer, check_number
+from cuexplain.local.sampling import PROBE_ROWS, check_number, dense_background
 
 _BINS = {None: None, "quartile": 4, "decile": 10}
 _SAMPLES_PER_TERM = 4  # with fewer the surrogate fits noise, and its R² means nothing
 _MOST_CELLS = 2**26  # one row's samples are held at once: 512 MiB an array
 
 
-class LimeExplainer(SamplingExplainer):
+class LimeExplainer(CallingExplainer):
     """Fits a linear surrogate to the model's outputs on samples around each row.
 
     Parameters
@@ -48,6 +49,8 @@ class LimeExplainer(SamplingExplainer):
         As for ``KernelExplainer``.
     """
 
+    method = "LIME"
+
     @manages_device
     def __init__(
         self,
@@ -66,7 +69,16 @@ class LimeExplainer(SamplingExplainer):
         silent: bool = False,
     ) -> None:
         check_choice("discretize", discretize, _BINS)
-        super().__init__(model, data, response, is_gpu_model, device, n_jobs, random_state, silent)
+        super().__init__(
+            model,
+            dense_background(data),
+            response=response,
+            is_gpu_model=is_gpu_model,
+            device=device,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            silent=silent,
+        )
         width = self._mixer.width
         self.nsamples = check_count("nsamples", nsamples, _SAMPLES_PER_TERM * (width + 1))
         if self.nsamples * width > _MOST_CELLS:
@@ -80,6 +92,9 @@ class LimeExplainer(SamplingExplainer):
         if num_features is not None:
             check_count("num_features", num_features)
         self.num_features, self.discretize = num_features, discretize
+        self._remember_fit(PROBE_ROWS)
+        self.output = self.predictor.output(self._probe[1].shape[1])
+        self._encoded = self._mixer.encode(self._data)
         self._neighbourhoods = Memo(1)
 
     @property
@@ -91,7 +106,7 @@ class LimeExplainer(SamplingExplainer):
             with device.active():
                 return Neighbourhood(
                     device.put(self._encoded),
-                    self.background.weights,
+                    self._weights,
                     self._mixer.schema.fields,
                     _BINS[self.discretize],
                     self.kernel_width,
@@ -107,7 +122,7 @@ class LimeExplainer(SamplingExplainer):
 
         ``base_values`` plus a row's values is the surrogate's prediction, not the model's.
         """
-        return self._explain(as_table(X), silent, as_slopes=False)
+        return self._explanation(X, silent=silent, as_slopes=False)
 
     @manages_device
     def slopes(self, X: Any, *, silent: bool = False) -> Explanation:
@@ -116,43 +131,36 @@ class LimeExplainer(SamplingExplainer):
         For a category, a flag, a missing value or a bin, it is the change from the other values
         to the row's own. ``base_values`` is the surrogate's prediction at the row.
         """
-        return self._explain(as_table(X), silent, as_slopes=True)
+        slopes = self._explanation(X, silent=silent, as_slopes=True)
+        return slopes if self.discretize else slopes.replaced(method="LIME (slopes)")
 
     @property
     def bin_edges(self) -> dict[str, np.ndarray]:
         """The edges between each binned feature's bins. A value on an edge is in the lower bin."""
         if self.discretize is None:
             raise InputError("There are no bins. Pass discretize='quartile' or 'decile'.")
-        names = self._columns or default_names(self._mixer.width)
+        names = self.features.labels
         binned = np.flatnonzero(self._neighbourhood.is_ordered).tolist()
         with self._mixer.device.active():
             return {names[column]: self._neighbourhood.bin_edges(column) for column in binned}
 
-    def _explain(self, table: Table, silent: bool, as_slopes: bool) -> Explanation:
-        mixer, rows, order = self._encode(table)
+    @property
+    def title(self) -> str:
+        return f"LIME ({self.discretize})" if self.discretize else "LIME"
+
+    def _explain(self, rows: Aligned, *, silent: bool, as_slopes: bool) -> Attributions:  # type: ignore[override]
+        mixer = self._mixer.prepared_for(rows)
+        encoded = mixer.encode(rows.table)
         with mixer.device.active():
-            values, bases, scores = self._fit(mixer, rows, silent or self.silent, as_slopes)
-            if order is not None:
-                values = values[:, mixer.device.put(np.argsort(order))]
-        form = "slopes" if as_slopes and self.discretize is None else self.discretize
-        return Explanation.of(
-            table,
-            Players.of(table.names or self._columns or table.labels),
-            values,
-            bases,
-            scores=scores,
-            output_names=mixer.predictor.output_names(values.shape[2]),
-            method=f"LIME ({form})" if form else "LIME",
-            scale=mixer.predictor.scale,
-            background_size=len(self.background),
-        )
+            values, bases, scores = self._fit(mixer, encoded, silent or self.silent, as_slopes)
+        return Attributions(values, base_values=bases, scores=scores)
 
     def _fit(self, mixer: Mixer, rows: Array, silent: bool, as_slopes: bool) -> list[Array]:
         def allocate(n_outputs: int) -> list[Array]:
             shapes = rows.shape, rows.shape[:1], rows.shape[:1]
             return [allocate_result((*s, n_outputs), device=mixer.device) for s in shapes]
 
-        results = [] if len(rows) else allocate(len(self._expected))
+        results = [] if len(rows) else allocate(self.output.count)
         with progress(len(rows), silent) as advance:
             for part in batches(len(rows), mixer.batch_rows // self.nsamples):
                 samples, terms, reach = self._neighbourhood.draw(rows[part].astype(np.float64))

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.device import Array, array_module
+from cuexplain.data.features import Features
 from cuexplain.data.frames import make_frame
 from cuexplain.data.schema import Field, Schema
-from cuexplain.data.table import Table, as_table, match_columns
+from cuexplain.data.table import Table, as_table
 
 
 def within(values: Array, low: float, high: float) -> Array:
@@ -102,7 +103,7 @@ class Anchor:
     def covers(self, table: Any) -> Array:
         """A boolean for each row of ``table``: whether it meets every condition."""
         table = as_table(table, "table")
-        order = match_columns(table, self.columns, self.n_columns, "the background", "table")
+        order = Features(self.columns, self.n_columns).order(table, "table")
         with table.device.active():
             covered = table.device.xp.ones(table.n_rows, bool)
             for condition in self.conditions:

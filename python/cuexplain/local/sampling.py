@@ -1,75 +1,29 @@
-"""What LIME and anchors share: their arguments, their columns, and draws from the background."""
+"""What LIME and anchors share: option checks, and draws from the background."""
 
 from __future__ import annotations
 
-import functools
 import numbers
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.device import Array, array_module, to_host
+from cuexplain.core.device import Array, array_module
 from cuexplain.core.errors import InputError, TooLargeError
-from cuexplain.core.options import seed_from
-from cuexplain.data.background import as_background
-from cuexplain.data.table import Table
-from cuexplain.explain.explanation import public_expected_value
-from cuexplain.explain.mixer import Mixer
-from cuexplain.models.predictor import Predictor
+from cuexplain.data.background import Background, as_background
 
 MOST_COLUMNS = 2000  # samples are dense, and LIME solves a system of this size for each row
+PROBE_ROWS = 32
 
 
-class SamplingExplainer:
-    """An explainer that calls the model on samples drawn with the help of a background.
-
-    Attributes
-    ----------
-    model, background
-        The object that was given as the model, and the :class:`Background`.
-    """
-
-    def __init__(
-        self,
-        model: Any,
-        data: Any,
-        response: str,
-        is_gpu_model: bool | None,
-        device: str,
-        n_jobs: int | None,
-        random_state: Any,
-        silent: bool,
-    ) -> None:
-        self.model, self.background, self.silent = model, as_background(data), silent
-        table = self.background.table
-        if table.n_columns > MOST_COLUMNS:
-            raise TooLargeError(
-                f"The background has {table.n_columns:,} columns, and the limit is "
-                f"{MOST_COLUMNS:,}. Use KernelExplainer for data this wide."
-            )
-        predictor = Predictor(model, response, is_gpu_model, data_on_gpu=table.device.is_gpu)
-        predictor.column_order(table, "the background")
-        self._columns = table.names or predictor.column_names
-        self._mixer = Mixer(predictor, table, device, n_jobs)
-        self._encoded = self._mixer.encode(table)
-        self._seed = seed_from(random_state)
-
-    @functools.cached_property
-    def _expected(self) -> np.ndarray:
-        return self.background.weights @ to_host(self._mixer.predict(self._encoded))
-
-    @property
-    def expected_value(self) -> float | np.ndarray:
-        """The model's mean output over the background."""
-        return public_expected_value(self._expected)
-
-    def _encode(self, table: Table) -> tuple[Mixer, Array, np.ndarray | None]:
-        """A mixer for ``table``, its rows in the background's column order, and that order."""
-        order = self.background.match(table, self._columns)
-        self._mixer.check_sparseness(table)
-        table = table if order is None else table.select(order)
-        mixer = self._mixer.widened(table)
-        return mixer, mixer.encode(table), order
+def dense_background(data: Any) -> Background:
+    """The background, if it is narrow enough for dense samples."""
+    background = as_background(data)
+    if background.table.n_columns > MOST_COLUMNS:
+        raise TooLargeError(
+            f"The background has {background.table.n_columns:,} columns, and the limit is "
+            f"{MOST_COLUMNS:,}. Use KernelExplainer for data this wide."
+        )
+    return background
 
 
 class Marginal:

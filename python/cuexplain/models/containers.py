@@ -10,6 +10,7 @@ import numpy as np
 
 from cuexplain.core.errors import InputError, InputTypeError, listing, require
 from cuexplain.core.memo import Memo
+from cuexplain.data.features import Features
 from cuexplain.data.table import ArrayTable, SparseTable, Table, as_table
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import is_a
@@ -84,7 +85,7 @@ def _open_pool(pool: Any, ensemble: Ensemble) -> Table:
     if not categorical:
         return ArrayTable(pool.get_features(), names)
     table = PoolTable(pool, names)
-    order = ensemble.inputs.match(table)
+    order = Features(ensemble.inputs.names, ensemble.inputs.n_columns).order(table)
     wanted = wanted if order is None else order[wanted].tolist()
     if differing := sorted(set(categorical).symmetric_difference(wanted or ())):
         raise InputError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,11 @@ class Ensemble:
         Whether the outputs of every leaf have the same sum, as a forest's probabilities do.
     has_cover
         Whether the model recorded how much training data reached each node.
-    own_margins
-        The live model's own margins for a table in the model's column order, if it is at hand.
     own_values
         The library's own Shapley values and margins, for a model with splits on several columns.
         Its trees are then good for nothing but their mean.
     precision
-        The rounding of ``own_margins``.
+        The rounding of the library's own margins.
     """
 
     nodes: Nodes
@@ -48,7 +46,6 @@ class Ensemble:
     classes: list[Any] | None = None
     sums_to_one: bool = False
     has_cover: bool = True
-    own_margins: Callable[[Table], Any] | None = None
     own_values: Callable[[Table, int | None], np.ndarray] | None = None
     precision: float = float(np.finfo(np.float64).eps)
 
@@ -74,7 +71,11 @@ class Ensemble:
     def n_outputs(self) -> int:
         return len(self.intercept)
 
-    @property
-    def output_names(self) -> list[Any] | None:
-        per_class = self.classes is not None and len(self.classes) == self.n_outputs > 1
-        return self.classes if per_class else None
+    def digest(self) -> str | None:
+        """The same text for equal trees in any process; None if a part of them does not pickle."""
+        import joblib
+
+        try:
+            return joblib.hash(replace(self, own_values=None), "sha1")  # type: ignore[no-any-return]
+        except Exception:  # an object's own pickling code may raise anything
+            return None

@@ -13,7 +13,6 @@ from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import InputError, listing
 from cuexplain.data.columns import EXACT_INTEGERS, Column, positions_in
 from cuexplain.data.table import ArrayTable, FrameTable, SparseTable, Table
-from cuexplain.models.libraries import match_model_columns
 
 Rejected = Literal["NaN", "infinity", "text", "categories", "dates", "durations"]
 _FLOAT32_OVERFLOW = np.float64(2.0**128 - 2.0**103)  # the least that rounds to infinity
@@ -91,10 +90,6 @@ class Inputs:
         rules.setdefault("feature_column", np.arange(n_columns))
         rules.setdefault("missing_range", np.full((len(rules["feature_column"]), 2), np.nan))
         return cls(n_columns, None if names is None else tuple(names), **rules)
-
-    def match(self, table: Table, what: str = "X") -> np.ndarray | None:
-        """Where each of the model's columns stands in ``table``; None if they stand in order."""
-        return match_model_columns(table, self.names, self.n_columns, what)
 
     def matrix(self, table: Table, features: np.ndarray) -> tuple[Array, np.ndarray]:
         """A float matrix, and its column for each of ``features``. ``table`` is in model order.

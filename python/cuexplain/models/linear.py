@@ -9,62 +9,52 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import ModelError, UnsupportedModelError
-from cuexplain.data.table import Table
-from cuexplain.models import libraries
+from cuexplain.data.table import SparseTable, Table
+from cuexplain.models.libraries import is_a
+from cuexplain.models.links import Link
 
 
 @dataclass(frozen=True)
 class Linear:
-    """``rows @ coef + intercept``, with ``coef`` of shape (columns, outputs)."""
+    """A model whose margin is ``rows @ coef + intercept``; ``coef`` is (columns, outputs)."""
 
     coef: np.ndarray
     intercept: np.ndarray
-    column_names: tuple[str, ...] | None = None
-    output_names: list[Any] | None = None
-    scale: str = "model output"
+    link: Link
+    precision: float  # the rounding of the live model's own margins
 
-    def coef_for(self, table: Table, what: str = "the background") -> np.ndarray:
-        """The coefficients in the order of ``table``'s columns."""
-        order = libraries.match_model_columns(table, self.column_names, len(self.coef), what)
-        return self.coef if order is None else self.coef[np.argsort(order)]
+    def margins(self, table: Table) -> np.ndarray:
+        """(rows, outputs) for a table in the model's column order."""
+        rows = table.native if isinstance(table, SparseTable) else to_host(table.numbers())
+        return rows @ self.coef + self.intercept  # type: ignore[no-any-return]
 
 
 def read_linear(model: Any) -> Linear:
     """Read an estimator with ``coef_`` and ``intercept_``, or a pair of the two."""
-    if isinstance(model, tuple) and len(model) == 2:
-        return Linear(*_arrays(*model))
-    model = libraries.fitted_model(model)
-    name = type(model).__name__
-    is_booster = libraries.library_of(model) in ("xgboost", "lightgbm", "catboost")
-    if is_booster or not (hasattr(model, "coef_") and hasattr(model, "intercept_")):
+    is_pair = isinstance(model, tuple)
+    coef, intercept = _arrays(*model) if is_pair else _arrays(model.coef_, model.intercept_)
+    if is_a(model, "SVC", "NuSVC") and len(model.classes_) > 2:
         raise UnsupportedModelError(
-            f"A {name} is not a linear model with coef_ and intercept_. Use Explainer, which "
-            "picks a method, or pass (coef, intercept)."
+            f"A multiclass {type(model).__name__} has coefficients for pairs of classes, which "
+            "vote. Use Explainer, or fit a LinearSVC."
         )
-    coef, intercept = _arrays(model.coef_, model.intercept_)
-    classes = libraries.class_labels(model)
-    if libraries.is_a(model, "SVC", "NuSVC") and classes is not None and len(classes) > 2:
-        raise UnsupportedModelError(
-            f"A multiclass {name} has coefficients for pairs of classes, which vote. "
-            "Use Explainer, or fit a LinearSVC."
-        )
-    if libraries.is_a(model, "_PLS"):  # these centre their rows first
+    if is_a(model, "_PLS"):  # these centre their rows first
         intercept = intercept - model._x_mean @ coef
-    if libraries.is_a(model, "SGDOneClassSVM"):
+    if is_a(model, "SGDOneClassSVM"):
         intercept = -_numbers(model.offset_).ravel()
-    has_margin = hasattr(model, "decision_function") or _has_link(model)
-    return Linear(
-        coef,
-        intercept,
-        libraries.column_names(model),
-        classes if classes is not None and len(classes) == coef.shape[1] else None,
-        "margin" if has_margin else "model output",
-    )
+    # Any of these may have been fitted, and so may predict, in float32.
+    return Linear(coef, intercept, _link(model, coef.shape[1]), float(np.finfo(np.float32).eps))
 
 
-def _has_link(model: Any) -> bool:
-    link = getattr(getattr(model, "_base_loss", None), "link", None)
-    return link is not None and not libraries.is_a(link, "IdentityLink")
+def _link(model: Any, n_outputs: int) -> Link:
+    is_logistic = is_a(model, "LogisticRegression")
+    if n_outputs == 1 and (is_logistic or getattr(model, "loss", None) == "log_loss"):
+        return Link("logistic")
+    if is_logistic and getattr(model, "multi_class", None) != "ovr":
+        return Link("none" if getattr(model, "solver", None) == "liblinear" else "softmax")
+    if is_a(getattr(getattr(model, "_base_loss", None), "link", None), "LogLink"):
+        return Link("exp")
+    return Link("none" if hasattr(model, "decision_function") else "identity")
 
 
 def _numbers(array: Any) -> np.ndarray:

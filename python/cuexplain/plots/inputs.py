@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from cuexplain.data.players import find_column
 from cuexplain.data.schema import Field
 from cuexplain.data.table import as_table
 from cuexplain.explain.explanation import Explanation
+from cuexplain.models.output import find_output, of_class
 from cuexplain.plots import text
 
 _CHUNK_CELLS = 1 << 18  # temporaries of this size stay in cache
@@ -265,15 +265,10 @@ def _from_array(values: Any, data: Any, base: Any) -> Explanation:
 
 
 def output_position(labels: Sequence[Any], output: Any) -> int:
-    """Where ``output`` stands. A number is a position only if no label is a number."""
-    if output is None and len(labels) <= 2:
-        return len(labels) - 1
-    if output in labels:
-        return list(labels).index(output)
-    by_position = not any(isinstance(label, numbers.Number) for label in labels)
-    if by_position and isinstance(output, numbers.Integral):
-        return find_column(labels, output, "output")
-    raise InputError(f"Choose what to draw with output=, one of {listing(labels, 12)}.")
+    """Where ``output`` stands; by default the second of two."""
+    if output is None and len(labels) > 2:
+        raise InputError(f"Choose what to draw with output=, one of {listing(labels, 12)}.")
+    return len(labels) - 1 if output is None else find_output(labels, output)
 
 
 def scale_label(scale: str, output: Any) -> str:
@@ -290,7 +285,8 @@ def one_output(source: Explanation, output: Any) -> tuple[Explanation, str]:
         source = source[(slice(None),) * source.axes.index("output") + (position,)]
     else:
         label = label[-1] if isinstance(label, list) else label  # one margin for two classes
-        if output is not None and output != label:
+        is_named = source.scale.endswith(of_class("", output))
+        if output is not None and output != label and not is_named:
             raise InputError(f"This explanation has one output, so output={output!r} is not in it.")
     return source, scale_label(source.scale, label)
 

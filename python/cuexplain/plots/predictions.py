@@ -201,7 +201,7 @@ def _given(first: Any, values: Any, data: Any, names: Any, output: Any, link: st
         raise InputError("Pass an Explanation, or a base value followed by an array of values.")
     source, base = (first, None) if values is None else (values, first)
     given = attributions(explanation_of(source, data, names, base), output)
-    if link == "logit" and given.scale.startswith("probability"):
+    if link == "logit" and "probability" in given.scale.partition(" of ")[0]:
         raise InputError("These values are probabilities already. Leave out link='logit'.")
     return given
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import errno
 import logging
 import os
 import sqlite3
@@ -88,19 +89,23 @@ class SQLiteCache(Cache):
         self._connection: sqlite3.Connection | None = None
         super().__init__(most_bytes)
         give_up = time.monotonic() + _OPENING_SECONDS
-        while self._connection is None:
+        while True:
             try:
                 with _registry_lock, self._lock:
-                    self._connection = _connect(self._path)
+                    self._open()
+                return
             except (OSError, sqlite3.Error) as error:
                 # SQLite does not wait for a process that is switching the same new file to WAL.
-                is_busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-                if not is_busy or time.monotonic() > give_up:
+                if _code(error) == sqlite3.SQLITE_BUSY and time.monotonic() < give_up:
+                    time.sleep(0.01)
+                    continue
+                is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+                if not is_full and (isinstance(error, OSError) or _is_text(self._path)):
                     raise InputError(
                         f"Cannot keep the cache in {path}: {error}. Name a new file in a folder "
                         "that you can write to."
                     ) from error
-                time.sleep(0.01)
+                return self._pass_over(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SQLiteCache, (self._path, self._most_bytes)
@@ -153,7 +158,32 @@ class SQLiteCache(Cache):
             try:
                 yield
             except (OSError, sqlite3.Error) as error:
-                _log.warning("The cache in %s was not used: %s", self._path, error)
+                self._pass_over(error)
+
+    def _pass_over(self, error: Exception) -> None:
+        """Log a fault. A damaged file that is plainly ours is removed, so that it is refilled."""
+        _log.warning("The cache in %s was not used: %s", self._path, error)
+        if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            self.close()
+            with contextlib.suppress(OSError):
+                if _start_of(self._path)[68:72] == _APPLICATION_ID.to_bytes(4, "big"):
+                    for suffix in ("", "-wal", "-shm"):
+                        Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+
+
+def _code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(100)
+
+
+def _is_text(path: Path) -> bool:
+    """A text file was named by mistake, where any other may be a damaged cache."""
+    start = _start_of(path)
+    return len(start) > 16 and start.isascii() and b"\0" not in start
 
 
 def _connect(path: Path) -> sqlite3.Connection:

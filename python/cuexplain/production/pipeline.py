@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import logging
 import math
 import numbers
 import os
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.batching import MIB
+import cuexplain
+from cuexplain.core.batching import MIB, batches
+from cuexplain.core.device import to_host
 from cuexplain.core.errors import (
+    AdditivityError,
+    ChangedModelError,
     InputError,
     InputTypeError,
     ModelError,
@@ -25,17 +31,21 @@ from cuexplain.core.errors import (
 )
 from cuexplain.core.memo import Memo
 from cuexplain.data.background import as_background, sample
-from cuexplain.data.table import Table, as_table
+from cuexplain.data.features import Aligned
+from cuexplain.data.table import FrameTable, Table, as_table
+from cuexplain.explain.base import BaseExplainer
 from cuexplain.models.inputs import rows_from
 from cuexplain.production import overview
 from cuexplain.production.cache import Cache, MemoryCache, SQLiteCache
 from cuexplain.production.deadline import Workers
 from cuexplain.production.decisions import Decider, Decision, describe, headline
 from cuexplain.production.rows import json_value, read_cells, row_keys
-from cuexplain.production.served import ChangedModelError, ServedCalls, ServedTrees, serve
 
 _AUDIENCES = ("technical", "business")
-_CALLERS_FAULTS = (InputError, InputTypeError, TooLargeError, ChangedModelError)
+_NEVER_A_FALLBACK = (InputError, InputTypeError, TooLargeError, ChangedModelError, AdditivityError)
+_CELLS_AT_ONCE = 2**20  # as Python objects
+_FIRST_ROWS, _FIRST_TREE_ROWS = 4, 256  # explained before looking at the clock
+_ROUNDING = 1e-6  # of a row's largest contribution: anything smaller is no reason
 _REFERENCE_ROWS = 100  # explained for the global importances
 _MOST_SWAPPED = 2000  # players; each costs a call to the model when the pipeline is made
 _log = logging.getLogger("cuexplain")
@@ -85,6 +95,9 @@ class ExplanationPipeline:
         The name or position of the output to decide on, for a model with several.
     reference
         Rows that give typical values and global importances, in place of the background.
+    version
+        Names this version of the model, so that other pipelines and processes can share its cached
+        answers. Tree models need none.
     cache_bytes
         The most that the cache holds.
     workers
@@ -101,29 +114,44 @@ class ExplanationPipeline:
         threshold: float | None = None,
         output: Any = None,
         reference: Any = None,
+        version: str | None = None,
         cache_bytes: int = 64 * MIB,
         workers: int = 2,
     ) -> None:
         is_number = isinstance(timeout, numbers.Real) and not isinstance(timeout, bool)
         if timeout is not None and not (is_number and timeout > 0):
             raise InputError(f"timeout must be None or seconds above 0, not {timeout!r}.")
+        is_explainer = isinstance(explainer, BaseExplainer) and hasattr(explainer, "shap_values")
+        if not is_explainer or not (explainer.background or explainer.method == "tree"):
+            raise InputTypeError(
+                f"A pipeline needs a cuexplain explainer of table rows that has shap_values, not a "
+                f"{type(explainer).__name__}. Pass cuexplain.Explainer(model, background)."
+            )
         self.explainer, self.timeout = explainer, timeout
-        self._served = served = serve(explainer)
-        self._decider = Decider(served, labels, threshold, output)
+        self._decider = Decider(explainer, labels, threshold, output)
         self._workers = Workers(check_count("workers", workers))
         self._layouts = Memo(8)
-        # Outputs summed from values are off by rounding, which must not break a forest's ties.
-        is_single = getattr(explainer, "dtype", None) is np.float32
-        is_single |= str(getattr(explainer, "device", "")).startswith("cuda")
-        self._rounding = 1e-6 if is_single else 1e-12
-        self._reference = served.background if reference is None else as_background(reference)
-        self._reference_table: Any = self._reference and served.ordered(
+        self._trees = explainer.adapter.structure() if explainer.method == "tree" else None
+        self._reference = explainer.background if reference is None else as_background(reference)
+        self._reference_rows: Any = self._reference and explainer.features.align(
             self._reference.table, "the reference"
         )
-        self._coded = set(served.ensemble.inputs.levels if isinstance(served, ServedTrees) else ())
+        self._coded = set(self._trees.inputs.levels if self._trees else ())
         self._typical: dict[int, Any] = {}
         self._importances = self._global_importances(reference is not None)
         self._cache = _open_cache(cache, check_count("cache_bytes", cache_bytes, 1024))
+        is_shared = isinstance(self._cache, SQLiteCache)
+        self._key = self._shared_key(version) if is_shared else b""
+
+    def _shared_key(self, version: str | None) -> bytes:
+        """Equal for pipelines that give equal answers, as far as that can be known."""
+        import joblib
+
+        model = self._trees and self._trees.digest()
+        if model is None and version is None:
+            return uuid.uuid4().bytes
+        parts = "contributions", cuexplain.__version__, model, version, self.explainer.settings()
+        return hashlib.sha256(joblib.hash(parts, "sha1").encode()).digest()
 
     def explain(self, X: Any, audience: str = "technical", top: int = 3) -> list[dict[str, Any]]:
         """One dict for each row of ``X``.
@@ -147,114 +175,130 @@ class ExplanationPipeline:
             check_choice("audience", audience, _AUDIENCES)
             top = check_count("top", top)
         table = as_table(X)
-        layout = self._layouts.get((table.names, table.n_columns), lambda: self._layout(table))
+        size = max(1, _CELLS_AT_ONCE // max(table.n_columns, 1))
+        if table.n_rows <= size:
+            return self._explain(table, audience, top, deadline)
+        parts = (table.rows(part) for part in batches(table.n_rows, size))
+        return [result for part in parts for result in self._explain(part, audience, top, deadline)]
+
+    def _explain(
+        self, table: Table, audience: str, top: int, deadline: float | None
+    ) -> list[dict[str, Any]]:
+        rows = self.explainer.features.align(table)
         if not table.n_rows:
             return []
+        layout = self._layouts.get((table.names, table.n_columns), lambda: self._layout(rows))
+        # Calling the model first makes bad input raise, and has the fallback ready in time.
+        outputs, decisions = self._decider.decide(rows)
         host = table.on_host() if table.device.is_gpu else table
-        cells = read_cells(host, self._served.absent)
-        answers, trouble = self._answers(table, host, cells, deadline)
-        results, shape = [], (-1, len(self._served.base))
-        rounding = 1e-6 if table.device.is_gpu else self._rounding
-        for row, stored in zip(cells, answers, strict=True):
-            answer = np.frombuffer(stored).reshape(shape)
-            decision = self._decider.decide(*answer[:2].tolist(), rounding)  # type: ignore[call-arg]
+        cells = read_cells(host, self.explainer.adapter.absent)
+        found, trouble = self._values(table, row_keys(self._key, host, cells), outputs, deadline)
+        results = []
+        for row, own, values, decision in zip(cells, outputs, found, decisions, strict=True):
             result = {"decision": decision.label, "confidence": decision.confidence}
             if audience == "technical":
-                result |= self._technical(layout, row, answer, decision)
-            if len(answer) == 2:
+                result |= self._technical(layout, row, own, values, decision)
+            if values is None:
                 result |= self._fallback(layout, decision, trouble, audience, top)
             elif audience == "business":
-                result |= self._business(layout, row, answer, decision, top)
-            result["fallback"] = len(answer) == 2
+                pushes = self._decider.pushes(own, values, decision)
+                result |= self._business(layout, row, pushes, decision, top)
+            result["fallback"] = values is None
             results.append(result)
         return results
 
-    def _layout(self, table: Table) -> _Layout:
-        order = self._served.order(table)
-        ours = self._served.players(table if order is None else table.select(order))
-        players, _ = ours.seen_from(order)
-        members: list[list[int]] = [[] for _ in players.names]
-        for column, player in enumerate(players.of_column.tolist()):
+    def _layout(self, rows: Aligned) -> _Layout:
+        members: list[list[int]] = [[] for _ in rows.shown.names]
+        for column, player in enumerate(rows.shown.of_column.tolist()):
             members[player].append(column)
-        return _Layout(
-            list(map(str, players.names)),
-            self._served.labels(table),
-            members,
-            list(range(table.n_columns)) if order is None else np.argsort(order).tolist(),
-        )
+        labels = list(rows.given.names or self.explainer.features.labels)
+        return _Layout(list(map(str, rows.shown.names)), labels, members, rows.columns.tolist())
 
-    def _answers(
-        self, table: Table, host: Table, cells: list[Any], deadline: float | None
-    ) -> tuple[list[Any], str]:
-        """Each row's answer as bytes, only its first two lines for a fallback; and why, if so."""
-        served = self._served
-        # Digesting a live model is worth its cost only to a cache.
-        needs_state = type(self._cache) is not Cache or isinstance(served, ServedTrees)
-        state = served.state() if needs_state else None
-        keys = None if state is None else row_keys(state, host, cells)
-        answers: list[Any] = [None] * len(cells) if keys is None else self._cache.get(keys)
-        missing = [row for row, answer in enumerate(answers) if answer is None]
+    def _add_up(self, values: np.ndarray, outputs: np.ndarray) -> bool:
+        """Whether one row's (players, outputs) lead to the live model's outputs."""
+        base = self._decider.base
+        allowed = self.explainer.allowed_error(float((abs(values).sum(axis=0) + abs(base)).max()))
+        return bool(abs(values.sum(axis=0) + base - outputs).max() <= allowed)
+
+    def _values(
+        self, table: Table, keys: list[bytes], outputs: np.ndarray, deadline: float | None
+    ) -> tuple[list[np.ndarray | None], str]:
+        """Each row's (players, outputs), or None for a fallback; and why there is one."""
+        values: list[np.ndarray | None] = [None] * len(keys)
+        for row, stored in enumerate(self._cache.get(keys)):
+            if stored is not None:
+                kept = np.frombuffer(stored).reshape(-1, outputs.shape[1])
+                values[row] = kept if self._add_up(kept, outputs[row]) else None
+        missing = [row for row, kept in enumerate(values) if kept is None]
         if not missing:
-            return answers, ""
-        rows = _take(table, missing)
-        # Calling the model first makes bad input raise, and has the fallback ready in time.
-        predictions = served.predict(rows) if isinstance(served, ServedCalls) else None
-        found: list[bytes] = []
-        keys = keys and [keys[row] for row in missing]
+            return values, ""
+        rows = table if len(missing) == table.n_rows else table.rows(np.array(missing))
         rows = rows if deadline is None else rows.copy()  # late work outlives the caller's table
-        job = functools.partial(self._work, rows, predictions, state, keys, found, deadline)
+        rows.is_row = table.is_row
+        found: list[np.ndarray] = []
+        keys = [keys[row] for row in missing]
+        job = functools.partial(self._work, rows, outputs[missing], keys, found, deadline)
         trouble = "timeout"
         try:
             job() if deadline is None else self._workers.run(job, deadline)
-        except _CALLERS_FAULTS:
+        except _NEVER_A_FALLBACK:
             raise
         except Exception as error:
             _log.warning("The explainer failed, so rows get a fallback.", exc_info=True)
             trouble = type(error).__name__  # its message may quote other people's data
-        done = found.copy()
-        if len(done) < len(missing):
-            late = slice(len(done), None)
-            predictions = (
-                served.predict(rows.rows(late)) if predictions is None else predictions[late]
-            )
-            done += [prediction.tobytes() for prediction in predictions]
-        for row, answer in zip(missing, done, strict=True):
-            answers[row] = answer
-        return answers, trouble
+        for row, own in zip(missing, found.copy(), strict=False):
+            values[row] = own
+        return values, trouble
 
     def _work(
         self,
         table: Table,
-        predictions: np.ndarray | None,
-        state: bytes | None,
-        keys: list[bytes] | None,
-        found: list[bytes],
+        outputs: np.ndarray,
+        keys: list[bytes],
+        found: list[np.ndarray],
         deadline: float | None,
     ) -> None:
-        """Add answers to ``found``. Batches double, so late work at most doubles the time spent."""
-        served, n_rows = self._served, table.n_rows
+        """Add values to ``found``. Batches double, so late work at most doubles the time spent."""
+        n_rows, first = table.n_rows, _FIRST_TREE_ROWS if self._trees else _FIRST_ROWS
         while (start := len(found)) < n_rows and (deadline is None or time.monotonic() < deadline):
-            stop = n_rows if deadline is None else min(n_rows, 2 * start + served.first_rows)
-            rows = table if stop - start == n_rows else table.rows(slice(start, stop))
-            own = None if predictions is None else predictions[start:stop]
+            stop = n_rows if deadline is None else min(n_rows, 2 * start + first)
             with rows_from(start):
-                answers = served.answer(rows, own)
-            if not math.isfinite(np.add.reduce(answers, None)):
+                values = self._shap_values(
+                    table if stop - start == n_rows else table.rows(slice(start, stop))
+                )
+            if not math.isfinite(np.add.reduce(values, None)):
                 raise ModelError("The explainer returned NaN or infinity.")
-            stored = [answer.tobytes() for answer in answers]
-            may_keep = served.confirm(state, rows, own)
-            found += stored
-            if may_keep and keys is not None:
-                self._cache.put(list(zip(keys[start:stop], stored, strict=True)))
+            if not all(map(self._add_up, values, outputs[start:stop])):
+                raise ChangedModelError(
+                    "The explanation does not add up to what the model gives now. Make a new "
+                    "explainer and a new pipeline if the model has changed."
+                )
+            found.extend(values)
+            self._cache.put(
+                [(k, v.tobytes()) for k, v in zip(keys[start:stop], values, strict=True)]
+            )
+
+    def _shap_values(self, table: Table) -> np.ndarray:
+        # A table says more than its contents where it names an array's columns or was a Series.
+        says_more = table.names is not None and (table.is_row or not isinstance(table, FrameTable))
+        values = to_host(self.explainer.shap_values(table if says_more else table.native)).astype(
+            np.float64, copy=False
+        )
+        return values.reshape(table.n_rows, -1, len(self._decider.base))
 
     def _technical(
-        self, layout: _Layout, cells: Sequence[Any], answer: np.ndarray, decision: Decision
+        self,
+        layout: _Layout,
+        cells: Sequence[Any],
+        outputs: np.ndarray,
+        values: np.ndarray | None,
+        decision: Decision,
     ) -> dict[str, Any]:
-        prediction, _, *contributions = answer[:, decision.output].tolist()
+        contributions = [] if values is None else values[:, decision.output].tolist()
         return {
-            "prediction": prediction,
-            "base_value": float(self._served.base[decision.output]),
-            "scale": self._served.scale,
+            "prediction": float(outputs[decision.output]),
+            "base_value": float(self._decider.base[decision.output]),
+            "scale": self.explainer.output.unit,
             "output": self._decider.output_names[decision.output],
             "features": [
                 {"name": name, "value": value, "contribution": contribution}
@@ -268,14 +312,12 @@ class ExplanationPipeline:
         self,
         layout: _Layout,
         cells: Sequence[Any],
-        answer: np.ndarray,
+        pushes: np.ndarray,
         decision: Decision,
         top: int,
     ) -> dict[str, Any]:
-        pushes = self._decider.pushes(answer, decision)
-        noise = self._rounding * max(map(abs, pushes))
-        reasons = []
-        for player in sorted(range(len(pushes)), key=pushes.__getitem__, reverse=True)[:top]:
+        noise, reasons = _ROUNDING * abs(pushes).max(), []
+        for player in np.argsort(-pushes, kind="stable")[:top].tolist():
             if pushes[player] > noise:
                 name, value = layout.names[player], layout.value(player, cells)
                 column = layout.own_columns[layout.members[player][0]]
@@ -287,7 +329,7 @@ class ExplanationPipeline:
                         "feature": name,
                         "value": value,
                         "typical": typical,
-                        "strength": pushes[player],
+                        "strength": float(pushes[player]),
                         "text": describe(name, value, typical, is_category),
                     }
                 )
@@ -305,7 +347,7 @@ class ExplanationPipeline:
             return None, False
         if column not in self._typical:
             value, is_category = overview.typical_value(
-                self._reference_table, self._reference.weights, column, self._coded
+                self._reference_rows.table, self._reference.weights, column, self._coded
             )
             self._typical[column] = json_value(value), is_category
         return self._typical[column]  # type: ignore[no-any-return]
@@ -334,29 +376,27 @@ class ExplanationPipeline:
 
     def _global_importances(self, is_reference_given: bool) -> list[float]:
         """Each column's share, worked out now because a fallback has no time for it."""
-        served, table = self._served, self._reference_table
+        explainer, rows = self.explainer, self._reference_rows
         if is_reference_given:
-            values = served.values(as_table(sample(table, _REFERENCE_ROWS)))
-            totals = np.zeros(table.n_columns)
-            totals[served.players(table).first_columns] = abs(values).sum(axis=(0, 2))
-        elif isinstance(served, ServedTrees) and served.ensemble.has_cover:
-            totals = overview.split_importances(served.ensemble)
+            values = self._shap_values(as_table(sample(rows.table, _REFERENCE_ROWS)))
+            totals = np.zeros(rows.table.n_columns)
+            totals[rows.players.first_columns] = abs(values).sum(axis=(0, 2))
+        elif self._trees and self._trees.has_cover:
+            totals = overview.split_importances(self._trees)
         else:
-            players = served.players(table)
-            if len(players) > _MOST_SWAPPED:
+            if len(rows.players) > _MOST_SWAPPED:
                 return []
             try:
                 totals = overview.swap_importances(
-                    lambda rows: served.predict(rows)[:, 0], self._reference, table, players
+                    lambda table: explainer.outputs(explainer.features.align(table)),
+                    self._reference,
+                    rows.table,
+                    rows.players,
                 )
             except Exception:  # a model that is down for now must not stop a service from starting
                 _log.warning("Fallbacks will have no global importances.", exc_info=True)
                 return []
         return (totals / totals.sum()).tolist() if totals.any() else []
-
-
-def _take(table: Table, rows: list[int]) -> Table:
-    return table if len(rows) == table.n_rows else table.rows(np.array(rows))
 
 
 def _open_cache(cache: Any, most_bytes: int) -> Cache:

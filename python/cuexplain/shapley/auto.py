@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.device import to_host
-from cuexplain.core.errors import InputError, UnsupportedModelError, check_choice
+from cuexplain.core.device import manages_device
+from cuexplain.core.errors import AdditivityError, InputError, UnsupportedModelError, check_choice
 from cuexplain.data.background import Background, as_background
-from cuexplain.data.players import Groups, members_of
+from cuexplain.data.players import Groups
 from cuexplain.explain.explanation import Explanation
-from cuexplain.explain.mixer import Mixer
-from cuexplain.models.libraries import library_of
-from cuexplain.models.predictor import Predictor, last_step
+from cuexplain.models.adapters import as_model
+from cuexplain.models.linear import Linear
+from cuexplain.models.predictor import Predictor
+from cuexplain.models.verification import margin_link
+from cuexplain.shapley.agnostic import link_name
 from cuexplain.shapley.exact import ExactExplainer
 from cuexplain.shapley.kernel import MOST_EXACT_BY_DEFAULT, KernelExplainer
 from cuexplain.shapley.linear import LinearExplainer
 from cuexplain.shapley.permutation import PermutationExplainer
+from cuexplain.shapley.tree import TreeExplainer
 
 _CALLING = {"exact": ExactExplainer, "kernel": KernelExplainer, "permutation": PermutationExplainer}
-_READING = ("tree", "linear")
-_PROBE_ROWS = 16
-_PROBE_TOLERANCE = 1e-4  # of the largest output: above float32 sums, below any link function
+_READING = {"tree": TreeExplainer, "linear": LinearExplainer}
+_BUDGETS = {"kernel": "nsamples", "permutation": "max_evals"}
+_ROWS_COMPARED = 16
 
 
 class Explainer:
@@ -49,10 +52,13 @@ class Explainer:
     ----------
     method
         Which of the algorithms was taken.
+    reason
+        Why no faster method could be taken, or None if the model was read directly.
     explainer
         The explainer that does the work. Its attributes and methods are available here too.
     """
 
+    @manages_device
     def __init__(
         self,
         model: Any,
@@ -75,149 +81,168 @@ class Explainer:
     ) -> None:
         check_choice("algorithm", algorithm, ("auto", *_READING, *_CALLING))
         check_choice("model_output", model_output, ("raw", "probability"))
-        is_identity = getattr(link, "__name__", link) == "identity"
-        self.model, self._silent = model, silent
-        self.background = None if data is None and masker is None else as_background(data, masker)
-        shared = {"feature_names": feature_names, "groups": groups, "dtype": dtype}
-        shared |= {"device": device, "n_jobs": n_jobs}
-        if self.background is None:
-            if algorithm not in ("auto", "tree") or not is_identity:
-                as_background(None)
-            self.method, self.explainer = "tree", _path_dependent(model, model_output, shared)
+        if nsamples != "auto" and algorithm not in ("auto", *_BUDGETS):
+            raise InputError(f"algorithm={algorithm!r} is exact, so it takes no nsamples.")
+        adapter, link = as_model(model), link_name(link)
+        shared: dict[str, Any] = {"feature_names": feature_names, "groups": groups, "dtype": dtype}
+        shared |= {"device": device, "n_jobs": n_jobs, "silent": silent}
+        self.explainer: Any
+        self.reason: str | None = None
+        if data is None and masker is None and algorithm in ("auto", "tree") and link == "identity":
+            try:
+                self.explainer = TreeExplainer(adapter, model_output=model_output, **shared)
+            except UnsupportedModelError as error:
+                raise InputError(
+                    f"Only tree models can be explained without background rows. ({error}) "
+                    "Pass some training rows as data=."
+                ) from error
             return
-        response = model_output if is_identity else "probability"
-        is_readable = is_identity and not (algorithm == "auto" and _has_own_prediction(model))
-        for method in _READING if is_readable else ():
-            if algorithm in ("auto", method):
-                try:
-                    self.explainer = _read(
-                        method, model, self.background, response, is_gpu_model, shared
-                    )
-                except UnsupportedModelError:
-                    if algorithm == method:
-                        raise
-                else:
-                    self.method = method
-                    return
-        if algorithm in _READING:
-            raise InputError(f"algorithm={algorithm!r} takes no link. Use algorithm='auto'.")
+        background = as_background(data, masker)
+        response = "probability" if link == "logit" else model_output
+        if adapter.bound_method and model_output == "raw":
+            response = "auto"
+        if algorithm not in _CALLING:
+            try:
+                if link != "identity":
+                    raise UnsupportedModelError("With a link, the model has to be called.")
+                self.explainer = _read(Predictor(adapter, response), background, algorithm, shared)
+                return
+            except (UnsupportedModelError, AdditivityError) as error:
+                if algorithm != "auto":
+                    raise
+                self.reason = str(error).partition(" Use ")[0]
         if algorithm == "auto":
-            n_players = _count_players(self.background, groups)
-            is_small = n_players <= MOST_EXACT_BY_DEFAULT and nsamples == "auto"
+            features = adapter.features(
+                background.table, feature_names=feature_names, groups=groups
+            )
+            is_small = len(features.players) <= MOST_EXACT_BY_DEFAULT and nsamples == "auto"
             algorithm = "exact" if is_small else "kernel"
-        budget = {"kernel": {"nsamples": nsamples}, "permutation": {"max_evals": nsamples}}
-        self.method = algorithm
+        else:
+            self.reason = f"algorithm={algorithm!r} was asked for."
+        shared |= {_BUDGETS[algorithm]: nsamples} if algorithm in _BUDGETS else {}
         self.explainer = _CALLING[algorithm](
-            model,
-            self.background,
+            adapter,
+            background,
             link=link,
             response=response,
             is_gpu_model=is_gpu_model,
             random_state=random_state,
             seed=seed,
-            silent=silent,
             **shared,
-            **budget.get(algorithm, {}),
         )
 
     @property
-    def expected_value(self) -> Any:
-        """Where the values start from."""
-        return self.explainer.expected_value
+    def method(self) -> str:
+        return self.explainer.method  # type: ignore[no-any-return]
 
-    def __call__(self, X: Any, *arguments: Any, **options: Any) -> Explanation:
-        """Explain rows. A budget, ``nsamples`` or ``max_evals``, bounds only a sampled method."""
-        return self.explainer(X, *arguments, **self._options(options))
+    def __call__(
+        self,
+        X: Any,
+        *,
+        interactions: bool = False,
+        nsamples: int | str | None = None,
+        max_evals: int | str | None = None,
+        l1_reg: Any = None,
+        error_bounds: bool = True,
+        check_additivity: bool = True,
+        silent: bool = False,
+    ) -> Explanation:
+        """Explain rows. A budget, ``nsamples`` or ``max_evals``, bounds only a sampled method.
 
-    def shap_values(self, X: Any, *arguments: Any, **options: Any) -> Any:
+        Any other option raises if the method that was chosen does not have it.
+        """
+        own = self._options(nsamples, max_evals, check_additivity, silent)
+        own |= self._accepted(self.explainer.__call__, interactions=interactions, l1_reg=l1_reg)
+        return self.explainer(X, **own)  # type: ignore[no-any-return]
+
+    def shap_values(
+        self,
+        X: Any,
+        *,
+        nsamples: int | str | None = None,
+        max_evals: int | str | None = None,
+        npermutations: int | None = None,
+        l1_reg: Any = None,
+        tree_limit: int | None = None,
+        as_list: bool = False,
+        check_additivity: bool = True,
+        silent: bool = False,
+    ) -> Any:
         """(rows, features), with a last axis of outputs if there are several."""
-        if self.method == "permutation" and not arguments and "npermutations" not in options:
-            return self(X, **options).values  # by the same budget as a call
-        return self.explainer.shap_values(X, *arguments, **self._options(options))
+        own = self._options(nsamples, max_evals, check_additivity, silent)
+        more = self._accepted(
+            self.explainer.shap_values,
+            npermutations=npermutations,
+            l1_reg=l1_reg,
+            tree_limit=tree_limit,
+            as_list=as_list,
+        )
+        if self.method == "permutation" and not more:
+            return self.explainer(X, **own).values  # by the same budget as a call
+        return self.explainer.shap_values(X, **own, **more)
 
-    def _options(self, options: dict[str, Any]) -> dict[str, Any]:
-        """``options`` in the chosen method's words, since a caller cannot know which it is."""
-        budget = options.pop("nsamples", options.pop("max_evals", None))
-        if budget is not None and self.method in ("kernel", "permutation"):
-            options["nsamples" if self.method == "kernel" else "max_evals"] = budget
-        if self.method != "tree":
-            options.pop("check_additivity", None)  # their values add up by construction
-        elif self._silent:
-            options["silent"] = True
+    def _options(self, nsamples: Any, max_evals: Any, check: bool, silent: bool) -> dict[str, Any]:
+        """The options that every method honours, in the chosen method's words."""
+        options: dict[str, Any] = {"silent": True} if silent else {}
+        if nsamples is not None and max_evals is not None:
+            raise InputError("max_evals is another name for nsamples here. Pass one of them.")
+        budget = max_evals if nsamples is None else nsamples
+        if budget is not None and self.method in _BUDGETS:
+            options[_BUDGETS[self.method]] = budget
+        if self.method == "tree" and not check:  # the others' values add up by construction
+            options["check_additivity"] = False
         return options
+
+    def _accepted(self, function: Callable[..., Any], **options: Any) -> dict[str, Any]:
+        given = {name: value for name, value in options.items() if value not in (None, False)}
+        for name in given:
+            if name not in inspect.signature(function).parameters:
+                raise InputError(
+                    f"{name} does not apply to the {self.method!r} method, which Explainer chose. "
+                    "Leave it out, or choose another with algorithm=."
+                )
+        return given
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "explainer":
             raise AttributeError(name)
         return getattr(self.explainer, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that ``isinstance`` holds for the chosen explainer's class too, as it does in shap."""
+        return type(vars(self).get("explainer", self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), vars(self)
+
     def __repr__(self) -> str:
         return f"Explainer(method={self.method!r}, background={self.background!r})"
 
 
-def _count_players(background: Background, groups: Groups) -> int:
-    joined = (len(set(members)) - 1 for members in members_of(groups).values())
-    return background.table.n_columns - sum(joined)
-
-
-def _has_own_prediction(model: Any) -> bool:
-    """Whether a user's class predicts. It may follow its weights only near the background."""
-    model = last_step(getattr(model, "__self__", model))
-    return any(
-        vars(cls).keys() & {"predict", "predict_proba", "decision_function"}
-        for cls in type(model).__mro__
-        if cls.__module__.partition(".")[0] not in (library_of(model), "sklearn")
-    )
-
-
-def _tree_explainer() -> Any:
-    from cuexplain.shapley.tree import TreeExplainer  # a function needs no tree reader
-
-    return TreeExplainer
-
-
-def _path_dependent(model: Any, model_output: str, shared: dict[str, Any]) -> Any:
-    try:
-        return _tree_explainer()(model, model_output=model_output, **shared)
-    except UnsupportedModelError as error:
-        raise InputError(
-            f"Only tree models can be explained without background rows. ({error}) "
-            "Pass some training rows as data=."
-        ) from error
-
-
 def _read(
-    method: str,
-    model: Any,
-    background: Background,
-    response: str,
-    is_gpu_model: bool | None,
-    shared: dict[str, Any],
+    predictor: Predictor, background: Background, algorithm: str, options: dict[str, Any]
 ) -> Any:
-    """An explainer that reads the model, if what it explains is what a call to the model gives."""
-    table, predictor = background.table, None
-    with contextlib.suppress(UnsupportedModelError):  # a saved file can be read but not called
-        predictor = Predictor(model, response, is_gpu_model, data_on_gpu=table.device.is_gpu)
-    source = model if predictor is None else predictor.estimator
-    # A label can equal the margin by chance, as both do 0 on a background of zeros.
-    gives_labels = predictor is not None and predictor.classes and predictor.method == "predict"
-    if source is None or gives_labels or (predictor is None and response != "raw"):
-        raise UnsupportedModelError(f"algorithm={method!r} cannot explain this. Use 'auto'.")
-    explainer = (_tree_explainer() if method == "tree" else LinearExplainer)(
-        source, background, **shared
+    """An explainer of the model's structure, if that explains the very output that is called."""
+    model = predictor.model
+    if algorithm == "auto":
+        algorithm = "linear" if isinstance(model.structure(), Linear) else "tree"
+        if algorithm == "linear" and not model.is_stock:
+            raise UnsupportedModelError(
+                f"This {model.name} predicts with its own code, which may leave its coefficients."
+            )
+    model.linear() if algorithm == "linear" else model.trees()
+    other_output = UnsupportedModelError(
+        f"The {predictor.method} of this {model.name} is not the sum of its "
+        f"{'terms' if algorithm == 'linear' else 'trees'}. Use algorithm='auto'."
     )
-    if predictor is None:
-        return explainer
-    probe = table.rows(np.arange(0, table.n_rows, -(-table.n_rows // _PROBE_ROWS)))
-    mixer = Mixer(predictor, probe)
-    wanted = to_host(mixer.predict(mixer.encode(probe)))
-    sums = to_host(explainer.shap_values(probe.native)).sum(axis=1) + explainer.expected_value
-    sums = sums.reshape(len(wanted), -1)
-    if (
-        sums.shape != wanted.shape
-        or abs(sums - wanted).max() > _PROBE_TOLERANCE * abs(wanted).max()
-    ):
-        raise UnsupportedModelError(
-            f"algorithm={method!r} cannot explain this model's {predictor.method}. Use 'auto'."
-        )
+    link = model.link_to(predictor.method)
+    if link is None or link.kind not in ("identity", "probability"):
+        raise other_output
+    explainer = _READING[algorithm](model, background, **options)
+    if predictor.method != model.method_for("raw"):  # that one has just been checked
+        table = background.table
+        rows = table.rows(np.arange(0, table.n_rows, -(-table.n_rows // _ROWS_COMPARED)))
+        if margin_link(predictor, explainer.features.align(rows).table.on_host()) is None:
+            raise other_output
     return explainer

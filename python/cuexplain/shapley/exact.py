@@ -21,10 +21,10 @@ class ExactExplainer(AgnosticExplainer):
     method = "exact"
 
     def _check_players(self) -> None:
-        if len(self._players) > MOST_ENUMERATED:
+        if (count := len(self.features.players)) > MOST_ENUMERATED:
             raise TooLargeError(
                 f"ExactExplainer tries every coalition, so it takes at most {MOST_ENUMERATED} "
-                f"features, not {len(self._players)}. Use KernelExplainer, or pass groups=."
+                f"features, not {count}. Use KernelExplainer, or pass groups=."
             )
 
     def __call__(
@@ -36,10 +36,11 @@ class ExactExplainer(AgnosticExplainer):
         max_evals: int | str | None = None,
     ) -> Explanation:
         """Values, or interaction values. Refuses to start if ``max_evals`` is too few."""
-        needed = 2 ** len(self._players)
+        count = len(self.features.players)
+        needed = 2**count
         if max_evals not in (None, "auto") and check_count("max_evals", max_evals) < needed:
             raise InputError(
-                f"max_evals={max_evals} is too small a budget: {len(self._players)} features have "
+                f"max_evals={max_evals} is too small a budget: {count} features have "
                 f"{needed} coalitions. Raise it, or use KernelExplainer."
             )
         return self._explanation(X, plan=_plan, interactions=bool(interactions), silent=silent)

@@ -12,23 +12,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cuexplain.core.batching import batches
+from cuexplain.core.batching import CELLS, batches
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import ModelError
-from cuexplain.explain.mixer import Mixer, check_outputs
-from cuexplain.shapley.background_explainer import CELLS
+from cuexplain.explain.masking import MaskedInputs
+from cuexplain.explain.mixer import check_outputs
 from cuexplain.shapley.designs import Design, Plan, pairwise_values
 from cuexplain.shapley.sampling_error import order_variance, regression_variance, widened
 
 _GPU_CELLS = 4 * CELLS  # a GPU needs larger arrays to hide its launches
-
-
-@dataclass(frozen=True)
-class Side:
-    """Encoded rows, and the model's (rows, outputs) for them."""
-
-    rows: Array
-    outputs: Array
 
 
 @dataclass
@@ -37,20 +29,17 @@ class Games:
 
     Attributes
     ----------
-    of_column
-        The player of each of the mixer's columns; players are numbered from 0 without gaps.
+    inputs
+        Gives the model's outputs under coalitions.
     positions, weights
         The background rows' positions in the whole background, and their weights.
     plan
         Gives the design for a game of so many players.
     """
 
-    mixer: Mixer
-    explained: Side
-    background: Side
+    inputs: MaskedInputs
     positions: Array
     weights: Array
-    of_column: np.ndarray
     plan: Callable[[int], Plan]
     seed: int
     logit: bool = False
@@ -62,8 +51,12 @@ class Games:
 
         Interaction values have a second axis of players.
         """
-        xp = self.mixer.device.xp
-        active, weights, self._base = self._differing(), self.weights, self.background.outputs
+        xp = self.inputs.device.xp
+        active, weights, self._base = (
+            self.inputs.active(),
+            self.weights,
+            self.inputs.background_outputs,
+        )
         if self.logit:  # the link comes after the mean, so a row has one game against them all
             active, weights = active.any(axis=1, keepdims=True), xp.ones(1)
             self._base = logit(self.weights @ self._base)[None]
@@ -79,9 +72,9 @@ class Games:
         for count in distinct[distinct > 0].tolist():
             by_plan.setdefault(self.plan(count), []).append(count)
         for plan, served in by_plan.items():
-            design = plan.design.on(self.mixer.device)
+            design = plan.design.on(self.inputs.device)
             games = xp.flatnonzero(xp.isin(counts, xp.asarray(served)))
-            cells = plan.repeats * (2 * design.n_pairs * n_outputs + self.mixer.width)
+            cells = plan.repeats * (2 * design.n_pairs * n_outputs + self.inputs.width)
             for part in batches(len(games), self._cells // cells):
                 chosen = games[part]
                 values[chosen], variances[chosen] = self._play(
@@ -99,20 +92,7 @@ class Games:
 
     @property
     def _cells(self) -> int:
-        return _GPU_CELLS if self.mixer.device.is_gpu else CELLS
-
-    def _differing(self) -> Array:
-        """(rows, background rows, players). Bits are compared: NaN equals NaN, nothing is close."""
-        xp, sides = self.mixer.device.xp, (self.explained.rows, self.background.rows)
-        dtype = np.promote_types(sides[0].dtype, sides[1].dtype)
-        own, other = (side.astype(dtype, copy=False).view(f"u{dtype.itemsize}") for side in sides)
-        differs = own[:, None] != other
-        if (np.diff(self.of_column) > 0).all():
-            return differs
-        order, ends = np.argsort(self.of_column), np.bincount(self.of_column).cumsum() - 1
-        seen = differs[:, :, xp.asarray(order)].cumsum(axis=2)[:, :, xp.asarray(ends)]
-        seen[:, :, 1:] = xp.diff(seen, axis=2)
-        return seen > 0
+        return _GPU_CELLS if self.inputs.device.is_gpu else CELLS
 
     def _shares(self, opponents: Array) -> Array:
         """What each game weighs in its row's values."""
@@ -124,10 +104,10 @@ class Games:
         self, rows: Array, opponents: Array, active: Array, design: Design, repeats: int
     ) -> tuple[Array, Array]:
         """Values and variances, (games, outputs, players), of games that share a design."""
-        xp, n_seats = self.mixer.device.xp, design.n_seats
+        xp, n_seats = self.inputs.device.xp, design.n_seats
         seats = self._deal(opponents, active, design, repeats)
         rows, opponents = xp.repeat(rows, repeats), xp.repeat(opponents, repeats)
-        full, empty = self.explained.outputs[rows], self._base[opponents]
+        full, empty = self.inputs.explained_outputs[rows], self._base[opponents]
         full = logit(full) if self.logit else full
         n_plays, n_outputs = full.shape
         contrasts = xp.empty((n_plays, n_outputs, design.n_pairs + 1))
@@ -175,7 +155,7 @@ class Games:
 
     def _deal(self, opponents: Array, active: Array, design: Design, repeats: int) -> Array:
         """(games * repeats, players): each player's seat, or the one past the last."""
-        xp = self.mixer.device.xp
+        xp = self.inputs.device.xp
         seats = turn = active.cumsum(axis=1)[:, None] - 1
         if not design.is_exact:
             # Hashing, unlike a generator's stream, gives the same seats however the job is cut up.
@@ -187,13 +167,9 @@ class Games:
 
     def _outcomes(self, rows: Array, opponents: Array, seats: Array, design: Design) -> Array:
         """(games, pairs, 2, outputs)."""
-        xp, n_pairs = self.mixer.device.xp, design.n_pairs
-        sources = self.explained.rows, self.background.rows
-        seats = seats[:, xp.asarray(self.of_column)]
+        xp, n_pairs = self.inputs.device.xp, design.n_pairs
         if not self.logit:
-            outcomes = self.mixer.coalitions(
-                *sources, rows, opponents, seats, design.members, n_pairs
-            )
+            outcomes = self.inputs.outcomes(rows, opponents, seats, design.members, n_pairs)
             check_outputs(outcomes, self._base)
             return outcomes
         mean = xp.zeros((len(rows), n_pairs, 2, self._base.shape[1]))
@@ -201,7 +177,7 @@ class Games:
             count = part.stop - part.start
             others = xp.repeat(xp.arange(part.start, part.stop), len(rows))
             games = xp.tile(rows, count), others, xp.tile(seats, (count, 1))
-            outcomes = self.mixer.coalitions(*sources, *games, design.members, n_pairs)
+            outcomes = self.inputs.outcomes(*games, design.members, n_pairs)
             check_outputs(outcomes, self._base)
             mean += (self.weights[part] @ outcomes.reshape(count, -1)).reshape(mean.shape)
         return logit(mean)

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.batching import batches
+from cuexplain.core.batching import CELLS, batches
 from cuexplain.core.device import Array, Device, array_module
 from cuexplain.core.errors import InputError, check_count
-from cuexplain.data.table import Table
+from cuexplain.data.features import Aligned
+from cuexplain.data.players import Groups
+from cuexplain.explain.base import Attributions
 from cuexplain.explain.explanation import Explanation
 from cuexplain.shapley.agnostic import AgnosticExplainer, enumeration, permutations
-from cuexplain.shapley.background_explainer import CELLS
 from cuexplain.shapley.designs import Plan
 from cuexplain.shapley.regression import regression
 
@@ -73,10 +74,37 @@ class KernelExplainer(AgnosticExplainer):
         link: Any = "identity",
         *,
         nsamples: int | str | None = "auto",
-        **options: Any,
+        masker: Any = None,
+        groups: Groups = None,
+        response: str = "auto",
+        is_gpu_model: bool | None = None,
+        device: str = "auto",
+        dtype: Any = None,
+        n_jobs: int | None = None,
+        random_state: int | None = 0,
+        seed: int | None = None,
+        silent: bool = False,
     ) -> None:
         self.nsamples = _budget(nsamples) or "auto"
-        super().__init__(model, data, feature_names, link, **options)
+        super().__init__(
+            model,
+            data,
+            feature_names,
+            link,
+            masker=masker,
+            groups=groups,
+            response=response,
+            is_gpu_model=is_gpu_model,
+            device=device,
+            dtype=dtype,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            seed=seed,
+            silent=silent,
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"nsamples": self.nsamples}
 
     def shap_values(
         self,
@@ -102,24 +130,25 @@ class KernelExplainer(AgnosticExplainer):
             X, nsamples=nsamples, l1_reg=l1_reg, silent=silent, with_errors=True
         )
 
-    def _compute(  # type: ignore[override]
-        self, table: Table, *, nsamples: Any, l1_reg: Any, silent: bool, with_errors: bool = False
-    ) -> tuple[Array, Array | None]:
+    def _explain(  # type: ignore[override]
+        self, rows: Aligned, *, nsamples: Any, l1_reg: Any, silent: bool, with_errors: bool = False
+    ) -> Attributions:
         budget = _budget(self.nsamples if nsamples is None else nsamples)
         rule = _selection_rule(l1_reg, budget or _AUTO_COALITIONS)
         plan = functools.partial(self._plan, budget)
         with_errors |= rule is not None
-        values, errors = super()._compute(table, plan=plan, silent=silent, with_errors=with_errors)
+        found = super()._explain(rows, plan=plan, silent=silent, with_errors=with_errors)
+        values, errors = found.values, found.error_std
         if rule is not None and errors is not None:
             with Device.of(values).active():
                 for part in batches(len(values), CELLS // math.prod(values.shape[1:])):
                     _select(values[part], errors[part], *rule)
-        return values, errors
+        return found
 
     def _plan(self, budget: int | None, n_players: int) -> Plan:
         # Games of nearly the same size share a design, with some seats empty: fewer to build.
         step = 1 << (n_players.bit_length() - 3) if n_players > 16 else 1
-        n_seats = min(-(-n_players // step) * step, len(self._players))
+        n_seats = min(-(-n_players // step) * step, len(self.features.players))
         if budget is None:
             budget = self._auto_budget(n_seats if n_seats <= _MOST_SEATS else n_players)
         if exact := enumeration(n_players, budget):
@@ -135,9 +164,9 @@ class KernelExplainer(AgnosticExplainer):
         return Plan(regression, (n_seats, n_pairs // repeats), repeats)
 
     def _auto_budget(self, n_seats: int) -> int:
-        if len(self._players) <= MOST_EXACT_BY_DEFAULT:
+        if len(self.features.players) <= MOST_EXACT_BY_DEFAULT:
             return 2**MOST_EXACT_BY_DEFAULT
-        n_games = 1 if self.link == "logit" else 1 / (self.background.weights**2).sum()
+        n_games = 1 if self.link == "logit" else 1 / (self._weights**2).sum()
         least = _with_spare(n_seats) if n_games >= 16 else 2 * n_seats
         least = least if n_seats <= _MOST_SEATS else 2 * n_seats  # two orders give an error
         return max(2 * least + 1, round(_AUTO_COALITIONS / math.sqrt(n_games)))

@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.batching import allocate_result, batches, check_n_jobs
-from cuexplain.core.device import Array, choose_device, to_host
-from cuexplain.core.errors import InputError, check_choice
+from cuexplain.core.batching import CELLS, allocate_result, batches
+from cuexplain.core.device import Array, choose_device, manages_device, to_host
+from cuexplain.core.errors import AdditivityError, InputError, UnsupportedModelError, check_choice
 from cuexplain.data.background import as_background
+from cuexplain.data.features import Aligned
 from cuexplain.data.players import Groups
 from cuexplain.data.table import SparseTable, Table
+from cuexplain.explain.base import Attributions, BaseExplainer
 from cuexplain.explain.explanation import Explanation
-from cuexplain.models.linear import read_linear
-from cuexplain.shapley.background_explainer import CELLS, BackgroundExplainer
+from cuexplain.models.adapters import as_model
+from cuexplain.models.verification import LiveCheck
+
+_ROWS_CHECKED = 256
 
 
-class LinearExplainer(BackgroundExplainer):
+class LinearExplainer(BaseExplainer):
     """Exact interventional Shapley values of a linear model: ``coef * (x - background mean)``.
 
     A classifier is explained in its margin, and a generalised linear model before its link.
@@ -35,6 +39,7 @@ class LinearExplainer(BackgroundExplainer):
 
     method = "linear"
 
+    @manages_device
     def __init__(
         self,
         model: Any,
@@ -52,14 +57,45 @@ class LinearExplainer(BackgroundExplainer):
         silent: bool = False,
     ) -> None:
         check_choice("feature_perturbation", feature_perturbation, ("interventional", None))
-        check_n_jobs(n_jobs)
-        choose_device(device)
-        linear, background = read_linear(model), as_background(data, masker)
-        super().__init__(model, background, linear.column_names, feature_names, groups, dtype)
-        self._device, self._coef = device, linear.coef_for(background.table)
-        self.mean = _mean(background.table, background.weights)
-        self._expected = self.mean @ self._coef + linear.intercept
-        self.scale, self._output_names = linear.scale, linear.output_names
+        adapter, background = as_model(model), as_background(data, masker)
+        self._linear = linear = adapter.linear()
+        super().__init__(
+            adapter,
+            background,
+            feature_names=feature_names,
+            groups=groups,
+            device=device,
+            dtype=dtype,
+            n_jobs=n_jobs,
+            silent=silent,
+        )
+        self._mean = _mean(self._data, background.weights)
+        self._expected = self._mean @ linear.coef + linear.intercept
+        self.output = adapter.margin_output(len(self._expected))
+        self._live_check = LiveCheck(adapter)
+        try:
+            sample = self._data.rows(slice(None, None, -(-self._data.n_rows // _ROWS_CHECKED)))
+            self._check(LiveCheck(adapter), sample, linear.margins(sample))
+        except AdditivityError as error:
+            raise UnsupportedModelError(
+                f"This {adapter.name} does not predict by its coef_ and intercept_. Use Explainer, "
+                "which picks a method, or pass (coef, intercept)."
+            ) from error
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The weighted mean of each of the background's columns."""
+        assert self.background is not None
+        return self._mean[self.features.align(self.background.table).columns]
+
+    def _check(self, check: LiveCheck, table: Table, margins: Array) -> None:
+        usual = abs(self._mean) @ abs(self._linear.coef) + abs(self._linear.intercept)
+        check(table, margins, float(usual.max()) + 16 * float(abs(margins).max()), 0)
+
+    def outputs(self, rows: Aligned) -> np.ndarray:
+        if not isinstance(rows.table, SparseTable):
+            _check_finite(rows.table.numbers(), rows.table, "X")
+        return super().outputs(rows)
 
     def shap_values(self, X: Any, silent: bool = False, as_list: bool = False) -> Any:
         """(rows, features), with a last axis of outputs (or a list, if ``as_list``) for several."""
@@ -69,17 +105,18 @@ class LinearExplainer(BackgroundExplainer):
         """The values of :meth:`shap_values` as an ``Explanation``."""
         return self._explanation(X)
 
-    def _compute(self, table: Table, **options: Any) -> tuple[Array, None]:
-        device, players = choose_device(self._device, table.device), self._players
-        values = allocate_result((table.n_rows, len(players), self._coef.shape[1]), device=device)
-        coef, mean = device.put(self._coef), device.put(self.mean)
+    def _explain(self, rows: Aligned, **options: Any) -> Attributions:
+        table, players, linear = rows.table, rows.players, self._linear
+        device = choose_device(self.device, table.device)
+        values = allocate_result((table.n_rows, len(players), linear.coef.shape[1]), device=device)
+        coef, mean = device.put(linear.coef), device.put(self._mean)
         leaders = players.first_columns
         joined = np.setdiff1d(np.arange(table.n_columns), leaders)
         with device.active():
-            for part in batches(table.n_rows, CELLS // self._coef.size):
-                rows = device.put(table.rows(part).numbers())
-                _check_finite(rows, table, "X")
-                terms = (rows - mean)[:, :, None] * coef
+            for part in batches(table.n_rows, CELLS // linear.coef.size):
+                numbers = device.put(table.rows(part).numbers())
+                _check_finite(numbers, table, "X")
+                terms = (numbers - mean)[:, :, None] * coef
                 if not len(joined):
                     values[part] = terms
                     continue
@@ -87,7 +124,11 @@ class LinearExplainer(BackgroundExplainer):
                 for player in np.unique(players.of_column[joined]).tolist():
                     others = joined[players.of_column[joined] == player]
                     values[part, player] += terms[:, others].sum(axis=1)
-        return values, None
+            if table.n_rows:
+                step = slice(None, None, -(-table.n_rows // _ROWS_CHECKED))
+                totals = values[step].sum(axis=1) + device.put(self._expected)
+                self._check(self._live_check, table.rows(step) if step.step > 1 else table, totals)
+        return Attributions(values)
 
 
 def _mean(table: Table, weights: np.ndarray) -> np.ndarray:

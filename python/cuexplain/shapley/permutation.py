@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from cuexplain.core.errors import check_count
+from cuexplain.data.players import Groups
 from cuexplain.explain.explanation import Explanation
 from cuexplain.shapley.agnostic import AgnosticExplainer, enumeration, permutations
 from cuexplain.shapley.designs import Plan
@@ -24,10 +26,44 @@ class PermutationExplainer(AgnosticExplainer):
     method = "permutation"
 
     def __init__(
-        self, model: Any, *arguments: Any, max_evals: int | str = "auto", **options: Any
+        self,
+        model: Any,
+        data: Any = None,
+        feature_names: Sequence[Any] | None = None,
+        link: Any = "identity",
+        *,
+        max_evals: int | str = "auto",
+        masker: Any = None,
+        groups: Groups = None,
+        response: str = "auto",
+        is_gpu_model: bool | None = None,
+        device: str = "auto",
+        dtype: Any = None,
+        n_jobs: int | None = None,
+        random_state: int | None = 0,
+        seed: int | None = None,
+        silent: bool = False,
     ) -> None:
         self.max_evals = max_evals if max_evals == "auto" else check_count("max_evals", max_evals)
-        super().__init__(model, *arguments, **options)
+        super().__init__(
+            model,
+            data,
+            feature_names,
+            link,
+            masker=masker,
+            groups=groups,
+            response=response,
+            is_gpu_model=is_gpu_model,
+            device=device,
+            dtype=dtype,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            seed=seed,
+            silent=silent,
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"max_evals": self.max_evals}
 
     def __call__(
         self,

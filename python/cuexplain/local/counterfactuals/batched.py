@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from cuexplain.local.counterfactuals.constraints import Constraints, RowConstraints
 from cuexplain.local.counterfactuals.effort import Effort, Found, is_past
+from cuexplain.local.counterfactuals.evaluator import Evaluator
 from cuexplain.local.counterfactuals.goal import Goal
-from cuexplain.local.counterfactuals.judge import Judge
-from cuexplain.local.counterfactuals.space import Room, Space
 
 _ROUND = 384  # candidates of each kind in a round
 _SWEEP = 2048  # about how many one-column changes open the search
@@ -23,45 +23,51 @@ class BatchedSearch:
 
     def __init__(
         self,
-        judge: Judge,
+        evaluator: Evaluator,
         goal: Goal,
-        space: Space,
-        room: Room,
+        constraints: Constraints,
+        limits: RowConstraints,
         sample: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
-        self.judge, self.goal, self.space, self.room, self.rng = judge, goal, space, room, rng
-        self.free = np.flatnonzero(room.low <= room.high)
-        self.is_number = ~space.is_categorical & np.isfinite(room.start)
-        self.real = space.project(room, sample[rng.permutation(len(sample))[:_ROUND]])
-        self.rows = np.empty((0, len(room.start)))
+        self.evaluator, self.goal, self.constraints, self.limits, self.rng = (
+            evaluator,
+            goal,
+            constraints,
+            limits,
+            rng,
+        )
+        self.free = np.flatnonzero(limits.low <= limits.high)
+        self.is_number = ~constraints.is_categorical & np.isfinite(limits.start)
+        self.real = constraints.project(limits, sample[rng.permutation(len(sample))[:_ROUND]])
+        self.rows = np.empty((0, len(limits.start)))
         self.cost, self.progress, self.is_met = np.empty(0), np.empty(0), np.empty(0, bool)
         if not len(self.free):
-            self._try(room.start[None])
+            self._try(limits.start[None])
             return
         columns, values = self._single_changes()
-        singles = np.tile(room.start, (len(columns) + 1, 1))
+        singles = np.tile(limits.start, (len(columns) + 1, 1))
         singles[np.arange(len(columns)) + 1, columns] = values
         self._try(np.vstack([singles, self.real, self._scattered()]))
         self._opening = self._greedy_path(columns)
 
     def _try(self, rows: np.ndarray) -> None:
-        rows = self.space.project(self.room, rows)
-        outputs, is_met = self.judge(rows, self.goal, safely=True)
+        rows = self.constraints.project(self.limits, rows)
+        outputs, is_met = self.evaluator(rows, self.goal, safely=True)
         self.rows = np.vstack([self.rows, rows])
-        self.cost = np.append(self.cost, self.space.distances(rows, self.room.origin))
+        self.cost = np.append(self.cost, self.constraints.distances(rows, self.limits.origin))
         self.progress = np.append(self.progress, self.goal.progress(outputs))
         self.is_met = np.append(self.is_met, is_met)
 
     def _single_changes(self) -> tuple[np.ndarray, np.ndarray]:
-        room, count = self.room, int(np.clip(_SWEEP // (2 * len(self.free)), 1, 16))
+        limits, count = self.limits, int(np.clip(_SWEEP // (2 * len(self.free)), 1, 16))
         shares, values = (np.arange(1, count + 1) / count) ** 2, []
         for column in self.free.tolist():
-            low, high = room.low[column], room.high[column]
-            if column in self.space.choices:
-                values.append(self.rng.permutation(self.space.choices[column])[: 16 * count])
+            low, high = limits.low[column], limits.high[column]
+            if column in self.constraints.choices:
+                values.append(self.rng.permutation(self.constraints.choices[column])[: 16 * count])
             else:
-                own = room.start[column] if self.is_number[column] else (low + high) / 2
+                own = limits.start[column] if self.is_number[column] else (low + high) / 2
                 values.append(np.append(own + (low - own) * shares, own + (high - own) * shares))
         return np.repeat(self.free, list(map(len, values))), np.concatenate(values)
 
@@ -70,7 +76,7 @@ class BatchedSearch:
         tried = slice(1, len(columns) + 1)
         gain, cost = self.progress[tried] - self.progress[0], self.cost[tried] - self.cost[0]
         rate = np.where(cost > 0, gain / np.maximum(cost, 1e-12), 0)
-        row, path = self.room.start.copy(), [self.room.start]
+        row, path = self.limits.start.copy(), [self.limits.start]
         while rate.max() > 0 and len(path) < _ROUND:
             # Of equal rates take the longest step, as for a linear model.
             is_best = (columns == columns[rate.argmax()]) & (rate >= rate.max() * (1 - 1e-3))
@@ -86,10 +92,10 @@ class BatchedSearch:
 
     def _anywhere(self, count: int) -> np.ndarray:
         """Rows of allowed values: uniform in their ranges, and often at the ends."""
-        room, rows = self.room, np.tile(self.room.start, (count, 1))
+        limits, rows = self.limits, np.tile(self.limits.start, (count, 1))
         shares = np.clip(self.rng.uniform(-0.15, 1.15, (count, len(self.free))), 0, 1)
-        rows[:, self.free] = room.low[self.free] + shares * (room.high - room.low)[self.free]
-        for column, choices in self.space.choices.items():
+        rows[:, self.free] = limits.low[self.free] + shares * (limits.high - limits.low)[self.free]
+        for column, choices in self.constraints.choices.items():
             if len(choices):
                 rows[:, column] = self.rng.choice(choices, count)
         return rows
@@ -100,14 +106,14 @@ class BatchedSearch:
         real = self.real[rng.integers(len(self.real), size=_ROUND)]
         rows = np.where(rng.random((_ROUND, 1)) < 0.5, rows, real)
         chance = (1.5 / len(self.free)) ** rng.random((_ROUND, 1))
-        return np.where(rng.random(rows.shape) < chance, rows, self.room.start)
+        return np.where(rng.random(rows.shape) < chance, rows, self.limits.start)
 
     def _offspring(self, parents: np.ndarray, limit: float) -> np.ndarray:
         """Variations on ``parents``, most of them scaled to cost a little less than ``limit``."""
-        rng, start, weight, count = self.rng, self.room.start, self.space.weight, 2 * _ROUND
+        rng, start, weight, count = self.rng, self.limits.start, self.constraints.weight, 2 * _ROUND
         each = np.arange(count)
         rows = parents[(rng.random(count) ** 2 * len(parents)).astype(int)]
-        moved, kind = self.room.moved(rows), rng.random(count)
+        moved, kind = self.limits.moved(rows), rng.random(count)
         giver, other = (rng.random((2, *rows.shape)) + moved).argmax(axis=2)
         taker = np.where(rng.random(count) < 0.4, other, rng.choice(self.free, count))
         size = np.minimum(1, 10 ** rng.uniform(-3.5, 0.7, count))
@@ -133,25 +139,25 @@ class BatchedSearch:
         with np.errstate(all="ignore"):
             change = np.where(self.is_number, rows - start, 0)
             flexible = np.abs(change) @ weight
-            excess = self.space.distances(rows, self.room.origin) - limit
+            excess = self.constraints.distances(rows, self.limits.origin) - limit
             excess += limit * 10 ** rng.uniform(-4, -0.2, count) * ((excess >= 0) | (kind < 0.05))
             kept = np.clip(1 - np.maximum(excess, 0) / np.maximum(flexible, 1e-300), 0, 1)
         return np.where(self.is_number & (kept[:, None] < 1), start + change * kept[:, None], rows)
 
     def _is_new(self, rows: np.ndarray, earlier: list[np.ndarray], by_columns: bool) -> np.ndarray:
-        is_new, moved = np.ones(len(rows), bool), self.room.moved(rows)
+        is_new, moved = np.ones(len(rows), bool), self.limits.moved(rows)
         for answer in earlier:
             if by_columns:
-                is_new &= ~moved[:, self.room.moved(answer) & self.room.may_stay].all(axis=1)
+                is_new &= ~moved[:, self.limits.moved(answer) & self.limits.may_stay].all(axis=1)
             else:
-                is_new &= self.space.distances(rows, answer) >= _APART
+                is_new &= self.constraints.distances(rows, answer) >= _APART
         return is_new
 
     def _parents(self, is_new: np.ndarray, limit: float) -> np.ndarray:
         """The nearest answers with different columns, and the most promising near misses."""
         met = np.flatnonzero(is_new & self.is_met)
         met = met[np.argsort(self.cost[met], kind="stable")[:256]]
-        patterns = [row.tobytes() for row in self.room.moved(self.rows[met])]
+        patterns = [row.tobytes() for row in self.limits.moved(self.rows[met])]
         firsts = sorted({p: i for i, p in reversed(list(enumerate(patterns)))}.values())
         missed = np.flatnonzero(is_new & ~self.is_met & (self.cost < limit))
         missed = missed[np.argsort(-self.progress[missed], kind="stable")[:_PARENTS:2]]

@@ -10,7 +10,7 @@ import numpy as np
 from cuexplain.core.errors import TooLargeError
 from cuexplain.kernels.counterfactual_cells import Forest
 from cuexplain.kernels.nodes import starts_of
-from cuexplain.local.counterfactuals.space import Grid, Space
+from cuexplain.local.counterfactuals.constraints import Constraints, Grid
 from cuexplain.models.compiled import CompiledModel
 
 _SECTIONS = 8  # parts into which a gap is cut per call: calls to a pipeline cost more than rows
@@ -36,7 +36,7 @@ class Cells:
 def cut_columns(
     model: CompiledModel,
     owner: np.ndarray,
-    space: Space,
+    constraints: Constraints,
     grid: Grid,
     filler: np.ndarray,
     rank: Callable[[np.ndarray], np.ndarray],
@@ -52,7 +52,9 @@ def cut_columns(
     probes = [np.zeros(0)] * width
     ranks = [np.zeros((0, len(own)), np.int64) for own in features]
     new = [
-        _first_probes(model, space, grid.of([column]), column, features[column], is_transformed)
+        _first_probes(
+            model, constraints, grid.of([column]), column, features[column], is_transformed
+        )
         for column in range(width)
     ]
     while count := max(map(len, new)):
@@ -68,7 +70,7 @@ def cut_columns(
             own = np.concatenate([ranks[column], found[: len(new[column]), features[column]]])
             values, own = values[order], own[order]
             new[column] = np.zeros(0)
-            if not space.is_categorical[column]:
+            if not constraints.is_categorical[column]:
                 differs = (own[1:] != own[:-1]).any(axis=1)
                 new[column] = _between(values[:-1][differs], values[1:][differs], grid.of([column]))
                 is_end = np.append(differs, True) | np.append(True, differs)
@@ -80,7 +82,7 @@ def cut_columns(
     spare, is_complete = np.full(1, np.nan), True
     for column, (values, own) in enumerate(zip(probes, ranks, strict=True)):
         is_first = np.ones(len(values), bool)
-        if not space.is_categorical[column]:
+        if not constraints.is_categorical[column]:
             is_first[1:] = (own[1:] != own[:-1]).any(axis=1)
             steps = np.diff(own, axis=0)
             is_complete &= bool(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).all())
@@ -101,17 +103,17 @@ def cut_columns(
 
 def _first_probes(
     model: CompiledModel,
-    space: Space,
+    constraints: Constraints,
     grid: Grid,
     column: int,
     features: np.ndarray,
     is_transformed: bool,
 ) -> np.ndarray:
-    low, high = grid.up(space.low[[column]]), grid.down(space.high[[column]])
-    if space.is_immutable[column] or not low <= high:
+    low, high = grid.up(constraints.low[[column]]), grid.down(constraints.high[[column]])
+    if constraints.is_immutable[column] or not low <= high:
         return np.zeros(0)
-    if space.is_categorical[column]:
-        return space.choices[column]
+    if constraints.is_categorical[column]:
+        return constraints.choices[column]
     edges = model.edges
     # Zero may be special: a sparse matrix does not store it.
     cuts = [np.array([-np.finfo(float).smallest_subnormal, 0.0])]

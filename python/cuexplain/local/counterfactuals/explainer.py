@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.batching import batches, check_n_jobs, progress, run_threads
+from cuexplain.core.batching import batches, progress, run_threads
 from cuexplain.core.device import manages_device, to_host
-from cuexplain.core.errors import InputError, TooLargeError, check_count
-from cuexplain.core.options import seed_from
+from cuexplain.core.errors import ChangedModelError, InputError, TooLargeError, check_count
 from cuexplain.data.background import as_background
-from cuexplain.data.rows import labels_for
+from cuexplain.data.features import Aligned
 from cuexplain.data.schema import Schema
 from cuexplain.data.table import SparseTable, Table, as_table
+from cuexplain.explain.calling import CallingExplainer
 from cuexplain.kernels.counterfactual_cells import nearest
 from cuexplain.local.counterfactuals.batched import BatchedSearch
+from cuexplain.local.counterfactuals.constraints import Constraints, RowConstraints, single_columns
 from cuexplain.local.counterfactuals.effort import Effort, Found
+from cuexplain.local.counterfactuals.evaluator import Evaluator
 from cuexplain.local.counterfactuals.goal import Goal, read_goal
-from cuexplain.local.counterfactuals.judge import Judge
 from cuexplain.local.counterfactuals.result import Counterfactuals
-from cuexplain.local.counterfactuals.space import Room, Space, single_columns
-from cuexplain.local.counterfactuals.trees import Demands, TreeSearch, search_cells
+from cuexplain.local.counterfactuals.trees import LinearGoal, TreeSearch, search_cells
+from cuexplain.models.adapters import as_model
+from cuexplain.models.ensemble import Ensemble
 
 _MOST_COLUMNS = 5000
 _MOST_SPARSE_CELLS = 250_000_000
 _SAMPLE_ROWS = 512  # real rows from which searches may set out
 _REFERENCE_ROWS = 200  # real rows whose isolation plausibility is a percentile of
 _ROWS_AT_ONCE = 256
+_PROBE_ROWS = 64
 
 
-class CounterfactualExplainer:
+class CounterfactualExplainer(CallingExplainer):
     """Finds the nearest rows for which a model gives a wanted class or response.
 
     Tree ensembles are searched among their thresholds, often with a proof that nothing is
@@ -75,6 +77,8 @@ class CounterfactualExplainer:
         The model, and ``data`` as a ``Background``.
     """
 
+    method = "counterfactuals"
+
     @manages_device
     def __init__(
         self,
@@ -95,31 +99,41 @@ class CounterfactualExplainer:
     ) -> None:
         if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit > 0):
             raise InputError(f"time_limit must be None or seconds above 0, not {time_limit!r}.")
-        self.model, self.background = model, as_background(data)
-        self.time_limit, self.n_jobs = time_limit, check_n_jobs(n_jobs)
-        self._seed = seed_from(random_state)
-        table, weights = self.background.table, self.background.weights
+        background, adapter = as_background(data), as_model(model)
+        if adapter.gives_labels(adapter.bound_method or ""):
+            adapter.bound_method = None  # scores guide better than labels
+        super().__init__(
+            adapter,
+            background,
+            response=response,
+            is_gpu_model=is_gpu_model,
+            device=device,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        self.time_limit, table = time_limit, self._data
         if table.n_columns > _MOST_COLUMNS:
             raise TooLargeError(
                 f"data has {table.n_columns:,} columns, and counterfactuals take at most "
                 f"{_MOST_COLUMNS:,}. Pass a function of the columns that may change."
             )
-        self._judge = judge = Judge(model, table, response, is_gpu_model, device)
-        self._data = _encoded(judge, table)
+        self._evaluator = Evaluator(self._mixer)
+        self._rows = _encoded(self._evaluator, table)
         chosen = np.random.default_rng(self._seed).permutation(table.n_rows)[:_SAMPLE_ROWS]
-        self._sample, schema = self._data[chosen], judge.mixer.schema
-        self._outputs = judge.outputs(self._sample)
-        self._trees = TreeSearch.of(judge.predictor.estimator, schema, self._sample, self._outputs)
+        self._sample, schema = self._rows[chosen], self._mixer.schema
+        self._outputs = self._evaluator.outputs(self._sample)
+        self.output = self.predictor.output(self._outputs.shape[1])
+        self._remember_fit(_PROBE_ROWS)
+        self._trees = TreeSearch.of(self.predictor, table, schema, self._sample, self.output.count)
 
-        order = judge.predictor.column_order(table)
-        coded = [int(c if order is None else order[c]) for c in judge.encoded_columns]
+        coded = [*self.adapter.category_columns()]
         coded += self._trees.categorical_columns if self._trees else []
-        self._space = Space(
+        self._constraints = Constraints(
             table,
-            labels_for(table, judge.predictor.column_names),
+            self.features,
             schema,
-            self._data,
-            weights,
+            self._rows,
+            self._weights,
             immutable=immutable,
             directions=directions,
             ranges=ranges,
@@ -128,13 +142,17 @@ class CounterfactualExplainer:
             continuous=continuous,
         )
         own = chosen[:_REFERENCE_ROWS]
-        self._isolation = np.sort(nearest(self._data[own], self._data, own, self._space.weight))
+        self._isolation = np.sort(
+            nearest(self._rows[own], self._rows, own, self._constraints.weight)
+        )
 
-    @functools.cached_property
-    def expected_value(self) -> Any:
-        """The mean response over ``data``: a float, or one for each output."""
-        mean = self.background.weights @ self._judge.outputs(self._data)
-        return float(mean[0]) if len(mean) == 1 else mean
+    @property
+    def _expected(self) -> np.ndarray:  # type: ignore[override]
+        self._check_fit()
+        return self._weights @ self._evaluator.outputs(self._rows)  # type: ignore[no-any-return]
+
+    def _probed(self, rows: Table) -> np.ndarray:
+        return self._evaluator.outputs(_encoded(self._evaluator, rows))
 
     @manages_device
     def __call__(
@@ -158,36 +176,45 @@ class CounterfactualExplainer:
         list of Counterfactuals
             One for each row.
         """
-        k, given, data = check_count("k", k), as_table(X), self.background.table
-        predictor = self._judge.predictor
-        order = self.background.match(given, predictor.column_names)
-        if isinstance(given, SparseTable) != isinstance(data, SparseTable):
+        return self._run(X, target=target, k=check_count("k", k), output=output, silent=silent)[1]  # type: ignore[no-any-return]
+
+    def _explain(  # type: ignore[override]
+        self, rows: Aligned, *, target: Any, k: int, output: Any, silent: bool
+    ) -> list[Counterfactuals]:
+        table = rows.table
+        if isinstance(table, SparseTable) != isinstance(self._data, SparseTable):
             raise InputError("X and data must both be sparse or both be dense. Convert one.")
-        table = given if order is None else given.select(order)
-        goal = read_goal(target, output, predictor, self._outputs, self._judge.is_regressor)
-        uses_trees = self._trees and not (goal.label is not None and self._judge.has_own_labels)
-        demands = self._trees.demands(goal) if self._trees and uses_trees else None
+        goal = read_goal(target, output, self.predictor, self._outputs)
+        uses_trees = not (goal.label is not None and self._evaluator.has_own_labels)
+        linear_goal = self._trees.linear_goal(goal) if self._trees and uses_trees else None
         if not table.n_rows:
             return []
-        judge, is_single = self._judge.widened(table), single_columns(table)
-        origins = _encoded(judge, table)
-        rooms = [self._space.room(origin, is_single, row) for row, origin in enumerate(origins)]
+        evaluator, is_single = Evaluator(self._mixer.prepared_for(rows)), single_columns(table)
+        origins = _encoded(evaluator, table)
+        row_limits = [
+            self._constraints.for_row(origin, is_single, row) for row, origin in enumerate(origins)
+        ]
         results: list[Counterfactuals] = []
-        with progress(len(rooms), silent) as advance:
-            for part in batches(len(rooms), _ROWS_AT_ONCE):
-                job = _Job(self, judge, goal, demands, rooms[part], k)
+        with progress(len(row_limits), silent) as advance:
+            for part in batches(len(row_limits), _ROWS_AT_ONCE):
+                job = _Job(self, evaluator, goal, linear_goal, row_limits[part], k)
                 job.run(advance)
-                results += job.results(table, order, target)
+                results += job.results(table, rows.order, target)
+        # No call to the model can confirm that no answer exists, so the trees are read again.
+        if self._trees and any(result.proved and not len(result.distances) for result in results):
+            trees, then = as_model(self.model).structure(), self.adapter.trees()
+            if not (isinstance(trees, Ensemble) and trees.digest() == then.digest()):
+                raise ChangedModelError
         return results
 
 
-def _encoded(judge: Judge, table: Table) -> np.ndarray:
+def _encoded(evaluator: Evaluator, table: Table) -> np.ndarray:
     if isinstance(table, SparseTable) and table.n_rows * table.n_columns > _MOST_SPARSE_CELLS:
         raise TooLargeError(
             f"Counterfactuals hold sparse rows as dense ones, at most {_MOST_SPARSE_CELLS:,} "
             "cells. Pass fewer rows, for example with cuexplain.sample."
         )
-    return np.ascontiguousarray(to_host(judge.mixer.encode(table)), np.float64)
+    return np.ascontiguousarray(to_host(evaluator.mixer.encode(table)), np.float64)
 
 
 class _Job:
@@ -196,21 +223,25 @@ class _Job:
     def __init__(
         self,
         explainer: CounterfactualExplainer,
-        judge: Judge,
+        evaluator: Evaluator,
         goal: Goal,
-        demands: Demands | None,
-        rooms: list[Room],
+        linear_goal: LinearGoal | None,
+        row_limits: list[RowConstraints],
         k: int,
     ) -> None:
-        self.explainer, self.space, self.judge = explainer, explainer._space, judge
-        self.goal, self.demands, self.rooms, self.k = goal, demands, rooms, k
-        self.origins = np.array([room.origin for room in rooms])
-        self.found = [Found() for _ in rooms]
-        self.spent = [0.0] * len(rooms)
+        self.explainer, self.constraints, self.evaluator = (
+            explainer,
+            explainer._constraints,
+            evaluator,
+        )
+        self.goal, self.linear_goal, self.row_limits, self.k = goal, linear_goal, row_limits, k
+        self.origins = np.array([limits.origin for limits in row_limits])
+        self.found = [Found() for _ in row_limits]
+        self.spent = [0.0] * len(row_limits)
 
     def run(self, advance: Any) -> None:
-        rows = list(range(len(self.rooms)))
-        if self.demands is not None:
+        rows = list(range(len(self.row_limits)))
+        if self.linear_goal is not None:
             self._search_trees(rows, advance, safely=False)
             if rejected := self._check():  # on the very end of a range, the model rounded outward
                 self._search_trees(rejected, lambda done: None, safely=True)
@@ -219,11 +250,13 @@ class _Job:
             self._check()
         short = [row for row in rows if self._wants_more(row)]
         for row in short:
-            room, found, effort = self.rooms[row], self.found[row], self._effort(row)
+            limits, found, effort = self.row_limits[row], self.found[row], self._effort(row)
             sample = self.explainer._sample
-            search = BatchedSearch(self.judge, self.goal, self.space, room, sample, self._rng())
+            search = BatchedSearch(
+                self.evaluator, self.goal, self.constraints, limits, sample, self._rng()
+            )
             search.search(self.k, effort, found)
-            advance(self.demands is None)
+            advance(self.linear_goal is None)
         if short:
             self._check()
 
@@ -239,15 +272,15 @@ class _Job:
         return len(found.rows) < self.k and not is_hopeless and not self.is_there[row]
 
     def _search_trees(self, rows: list[int], advance: Any, *, safely: bool) -> None:
-        trees, demands = self.explainer._trees, self.demands
-        assert trees is not None and demands is not None
-        ranks = trees.ranks(self.origins, self.judge.mixer.schema)
-        tables = {row: trees.cells(self.space, self.rooms[row].grid) for row in rows}
+        trees, linear_goal = self.explainer._trees, self.linear_goal
+        assert trees is not None and linear_goal is not None
+        ranks = trees.ranks(self.origins, self.evaluator.mixer.schema)
+        tables = {row: trees.cells(self.constraints, self.row_limits[row].grid) for row in rows}
 
         def search(row: int) -> None:
             if (cells := tables[row]) is not None:
                 effort = self._effort(row)
-                task = self.space, self.rooms[row], ranks[row], demands, self.k
+                task = self.constraints, self.row_limits[row], ranks[row], linear_goal, self.k
                 self.found[row] = search_cells(cells, *task, effort, self._rng(), safely=safely)
                 self.spent[row] = effort.spent
             advance(1)
@@ -257,10 +290,10 @@ class _Job:
     def _check(self) -> list[int]:
         """Have the model predict all rows and answers. Returns the rows that lost an answer."""
         answers = [answer for found in self.found for answer in found.rows]
-        outputs, is_met = self.judge(np.vstack([self.origins, *answers]), self.goal)
-        responses, count = outputs[:, self.goal.output], len(self.rooms)
+        outputs, is_met = self.evaluator(np.vstack([self.origins, *answers]), self.goal)
+        responses, count = outputs[:, self.goal.output], len(self.row_limits)
         self.before, self.after = responses[:count], []
-        self.is_there = is_met[:count] & [room.may_stay.all() for room in self.rooms]
+        self.is_there = is_met[:count] & [limits.may_stay.all() for limits in self.row_limits]
         rejected, stop = [], count
         for row, found in enumerate(self.found):
             own = np.arange(stop, stop := stop + len(found.rows))
@@ -276,24 +309,24 @@ class _Job:
         return rejected
 
     def results(self, like: Table, order: np.ndarray | None, target: Any) -> list[Counterfactuals]:
-        explainer, schema, width = self.explainer, self.judge.mixer.schema, like.n_columns
+        explainer, schema, width = self.explainer, self.evaluator.mixer.schema, like.n_columns
         shown = np.arange(width) if order is None else np.argsort(order)
-        names = like.labels if like.names else self.space.labels
+        names = like.labels if like.names else self.constraints.labels
         results, answers = [], []
-        for row, (room, found) in enumerate(zip(self.rooms, self.found, strict=True)):
+        for row, (limits, found) in enumerate(zip(self.row_limits, self.found, strict=True)):
             rows = np.reshape(found.rows, (-1, width))
-            distances = self.space.distances(rows, room.origin)
+            distances = self.constraints.distances(rows, limits.origin)
             ranking = np.argsort(distances, kind="stable")
             answers.append(rows := rows[ranking])
-            gaps = nearest(rows, explainer._data, np.full(len(rows), -1), self.space.weight)
+            gaps = nearest(rows, explainer._rows, np.full(len(rows), -1), self.constraints.weight)
             plausibility = 100 * (explainer._isolation >= gaps[:, None]).mean(axis=1)
             changes = [
                 {
                     names[c]: (
-                        schema.fields[c].value(room.origin[c]),
+                        schema.fields[c].value(limits.origin[c]),
                         schema.fields[c].value(new[c]),
                     )
-                    for c in shown[room.moved(new)[shown]]
+                    for c in shown[limits.moved(new)[shown]]
                 }
                 for new in rows
             ]
@@ -315,13 +348,13 @@ class _Job:
         return results
 
     def _reason(self, row: int) -> str | None:
-        found, room = self.found[row], self.rooms[row]
+        found, limits = self.found[row], self.row_limits[row]
         if self.is_there[row]:
             return "The row already meets the target."
         if found.rows:
             is_short = len(found.rows) < self.k
             return f"Only {len(found.rows)} distinct answers were found." if is_short else None
-        if (room.low > room.high).all():
+        if (limits.low > limits.high).all():
             return "None exists: the constraints let no column change."
         if found.proved:
             return (

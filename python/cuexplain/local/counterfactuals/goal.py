@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import InputError, listing
-from cuexplain.local.counterfactuals.space import read_range
+from cuexplain.local.counterfactuals.constraints import read_range
+from cuexplain.models.output import find_output
 from cuexplain.models.predictor import Predictor
 
 # How far inside the target an answer must lie for rounding in another batch not to undo it.
@@ -61,36 +62,35 @@ def _log_odds(probability: Any) -> Any:
     return np.log(probability / (1 - probability))
 
 
-def read_goal(
-    target: Any, output: Any, predictor: Predictor, sample: np.ndarray, is_regressor: bool
-) -> Goal:
+def read_goal(target: Any, output: Any, predictor: Predictor, sample: np.ndarray) -> Goal:
     """``sample`` holds the model's outputs on some real rows."""
-    width, classes = sample.shape[1], predictor.classes
-    is_margin = predictor.scale == "margin"
+    width, classes = sample.shape[1], predictor.model.decisions
+    given, is_regressor = predictor.output(width), predictor.model.is_regressor
+    is_margin = not given.is_probability and given.link.kind != "identity"
     is_probability = not is_margin and not is_regressor and 0 <= sample.min() <= sample.max() <= 1
     if isinstance(target, (tuple, list)) or (isinstance(target, np.ndarray) and target.ndim):
         low, high = read_range(target, "The target range")
-        if predictor.scale == "probability" and (low > 1 or high < 0):
+        if given.is_probability and (low > 1 or high < 0):
             raise InputError(
                 f"The model cannot produce the target {target!r}: its response is a probability. "
                 "Give a range within 0 to 1, or use response='raw'."
             )
-        names = predictor.output_names(width) or list(range(width))
+        names = classes if predictor.gives_labels and classes else given.labels
         if output is None and width > 1 and (width > 2 or is_regressor):
             raise InputError(
                 f"The model has several outputs. Say which the range is for: pass one of "
                 f"{listing(names)} as output=."
             )
-        column = width - 1 if output is None else _position(names, output, "output")
+        column = width - 1 if output is None else find_output(names, output)
         unit = 1.0 if is_probability else float(np.abs(sample[:, column]).mean())
-        return Goal(column, low, high, is_probability=predictor.scale == "probability", unit=unit)
+        return Goal(column, low, high, is_probability=given.is_probability, unit=unit)
 
     if output is not None:
         raise InputError("output= goes with a target range. Leave it out for a class.")
     if classes is None and width == 1 and not (is_probability or is_margin or is_regressor):
         labels = np.unique(sample)
         if not (labels % 1).any():  # a function that returns classes
-            value = labels[_position(labels.astype(int).tolist(), target, "class")]
+            value = labels[_position(labels.astype(int).tolist(), target)]
             return Goal(0, value, value)
         is_regressor = True
     if is_regressor:
@@ -98,7 +98,7 @@ def read_goal(
             f"The model predicts numbers, not classes, so target cannot be {target!r}. "
             "Pass a range (low, high); None leaves an end open."
         )
-    label = _position(classes or list(range(max(2, width))), target, "class")
+    label = _position(classes or list(range(max(2, width))), target)
     if width > 1:
         return Goal(min(label, width - 1), leads=True, label=label, is_probability=is_probability)
     middle = 0.0 if is_margin else 0.5
@@ -106,9 +106,9 @@ def read_goal(
     return Goal(0, *ends, label=label, is_probability=is_probability)
 
 
-def _position(names: list[Any], wanted: Any, what: str) -> int:
+def _position(names: list[Any], wanted: Any) -> int:
     if isinstance(wanted, (str, bytes, numbers.Real, np.generic)) and wanted in names:
         return names.index(wanted)
     raise InputError(
-        f"The model cannot produce the {what} {wanted!r}. Choose from {listing(names)}."
+        f"The model cannot produce the class {wanted!r}. Choose from {listing(names)}."
     )

@@ -52,16 +52,16 @@ class _Proof:
     def __init__(self, forest: Forest, problem: Problem, limit: float) -> None:
         self.forest, self.problem, self.listed_within = forest, problem, limit
         self.leaves = leaves = _leaves(forest, problem, limit - cost_of(problem, problem.home))
-        n_trees, width, demands = len(forest.roots), len(problem.home), len(problem.needed)
+        n_trees, width, linear_goal = len(forest.roots), len(problem.home), len(problem.needed)
         tree = np.repeat(np.arange(n_trees), np.diff(leaves.tree_starts))
         values = problem.values[leaves.node[: len(tree)]]
         self.order = np.array([np.lexsort((-column, tree)) for column in values.T])
-        box_bytes = 8 * (2 * width + (demands + 1) * n_trees)
+        box_bytes = 8 * (2 * width + (linear_goal + 1) * n_trees)
         depth = min(len(problem.cost), max(64, _MOST_BOX_BYTES // box_bytes))
         self.boxes = boxes = proof.Boxes(
             np.empty((depth, width), np.int64),
             np.empty((depth, width), np.int64),
-            np.empty((depth, demands, n_trees), np.int64),
+            np.empty((depth, linear_goal, n_trees), np.int64),
             np.empty((depth, n_trees), np.int64),
             np.empty(width, np.int64),
             np.empty((2, 2 * width)),

@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.errors import InputError, TooLargeError, UnsupportedModelError
+from cuexplain.core.errors import InputError, TooLargeError
 from cuexplain.core.memo import Memo
 from cuexplain.data.schema import Schema
 from cuexplain.data.table import Table, as_table
 from cuexplain.kernels.counterfactual_cells import Problem
 from cuexplain.kernels.cpu.ranks import rank_rows
 from cuexplain.local.counterfactuals.cells import Cells, cut_columns
+from cuexplain.local.counterfactuals.constraints import Constraints, Grid, RowConstraints
 from cuexplain.local.counterfactuals.effort import Effort, Found
 from cuexplain.local.counterfactuals.goal import Goal
 from cuexplain.local.counterfactuals.solver import solve
-from cuexplain.local.counterfactuals.space import Grid, Room, Space
 from cuexplain.models.compiled import CompiledModel
 from cuexplain.models.links import Link
-from cuexplain.models.readers import read_ensemble
+from cuexplain.models.predictor import Predictor
+from cuexplain.models.verification import tree_link
 
 _REAL_STARTS = 3
-_AGREEMENT = 1e-4  # between the trees as read and the model's own response, as a share of it
 
 
 @dataclass
-class Demands:
+class LinearGoal:
     """A goal as sums of leaves that must each reach a level, to within ``rounding``."""
 
     values: np.ndarray
@@ -38,39 +38,27 @@ class Demands:
 
 
 class TreeSearch:
-    """Make one with :meth:`of`. Its arguments and answers are in the data's column order."""
+    """Make one with :meth:`of`. Rows have their columns in the model's order."""
 
-    def __init__(self, model: CompiledModel, schema: Schema, sample: np.ndarray) -> None:
-        self.model, self.sample = model, sample
+    def __init__(
+        self, model: CompiledModel, link: Link, schema: Schema, sample: np.ndarray, n_outputs: int
+    ) -> None:
+        self.model, self.link, self.sample = model, link, sample
         self.schema = Schema(schema.template.on_host(), schema.fields)
-        order = model.ensemble.inputs.match(schema.template, "data")
-        self.order = np.arange(len(schema.fields)) if order is None else order
-        self.owner = self.order[model.ensemble.inputs.feature_column]
+        self.owner = model.ensemble.inputs.feature_column
         self.margins = model.margins(self._table(sample, self.schema), "cpu", 1)
-        self.link = model.ensemble.link
-        self.is_mirrored = False  # whether one margin gives the probabilities of two classes
+        self.is_mirrored = n_outputs > self.margins.shape[1]  # one margin gives two probabilities
         self._cells = Memo(8)
 
     @staticmethod
     def of(
-        estimator: Any, schema: Schema, sample: np.ndarray, outputs: np.ndarray
+        predictor: Predictor, data: Table, schema: Schema, sample: np.ndarray, n_outputs: int
     ) -> TreeSearch | None:
-        """None unless ``estimator`` is a sum of trees that gives ``outputs`` for ``sample``."""
-        try:
-            model = CompiledModel(read_ensemble(estimator))
-        except UnsupportedModelError:
+        """None unless the predictor's output is a rising function of a sum of trees."""
+        link = tree_link(predictor, data)
+        if link is None or link.scale <= 0 or not len(predictor.model.compiled.edges.features):
             return None
-        if not len(model.edges.features):
-            return None
-        search = TreeSearch(model, schema, sample)
-        for link in (search.link, Link()):
-            ours = link(search.margins)
-            theirs = outputs[:, -1:] if (ours.shape[1], outputs.shape[1]) == (1, 2) else outputs
-            bound = _AGREEMENT * np.abs(theirs).max()
-            if ours.shape == theirs.shape and np.abs(ours - theirs).max() <= bound:
-                search.link, search.is_mirrored = link, theirs is not outputs
-                return search if link.scale > 0 else None
-        return None
+        return TreeSearch(predictor.model.compiled, link, schema, sample, n_outputs)
 
     @property
     def categorical_columns(self) -> list[int]:
@@ -79,11 +67,10 @@ class TreeSearch:
         listed = self.owner[ensemble.nodes.feature[ensemble.nodes.listing_nodes]]
         if hasattr(ensemble.inputs, "steps"):  # its categories may be the bins of a number
             return []
-        return [*np.unique(listed).tolist(), *self.order[list(ensemble.inputs.levels)].tolist()]
+        return [*np.unique(listed).tolist(), *ensemble.inputs.levels]
 
     def _table(self, rows: np.ndarray, schema: Schema) -> Table:
-        table = as_table(Schema(self.schema.template, schema.fields).decode(rows.copy()))
-        return table if (np.diff(self.order) > 0).all() else table.select(self.order)
+        return as_table(Schema(self.schema.template, schema.fields).decode(rows.copy()))
 
     def ranks(self, rows: np.ndarray, schema: Schema | None = None) -> np.ndarray:
         """(rows, features), as :mod:`kernels.thresholds` defines them."""
@@ -91,17 +78,17 @@ class TreeSearch:
         tiles = rank_rows(edges, *self.model.ensemble.inputs.matrix(table, edges.features))
         return tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])[: len(rows)].astype(np.int64)
 
-    def cells(self, space: Space, grid: Grid) -> Cells | None:
+    def cells(self, constraints: Constraints, grid: Grid) -> Cells | None:
         def build() -> Cells | None:
             owner = self.owner[self.model.edges.features]
             try:
-                return cut_columns(self.model, owner, space, grid, self.sample[0], self.ranks)
+                return cut_columns(self.model, owner, constraints, grid, self.sample[0], self.ranks)
             except TooLargeError:
                 return None
 
         return self._cells.get((grid.step.tobytes(), grid.is_single.tobytes()), build)
 
-    def demands(self, goal: Goal) -> Demands | None:
+    def linear_goal(self, goal: Goal) -> LinearGoal | None:
         """None if the goal is not linear in the margins. Raises if no leaves can meet it."""
         ensemble = self.model.ensemble
         nodes, unit = ensemble.nodes, np.eye(ensemble.n_outputs)
@@ -135,7 +122,7 @@ class TreeSearch:
                 "its leaves adds up to that. Pass a range nearer to its predictions."
             )
         examples = self.sample[(self.margins @ weights.T >= levels).all(axis=1)]
-        return Demands(values, needed, rounding, goal.label is not None, examples)
+        return LinearGoal(values, needed, rounding, goal.label is not None, examples)
 
     def _between(self, weights: np.ndarray, low: float, high: float) -> tuple[Any, Any]:
         levels = np.array([_margin_at(self.link, low), -_margin_at(self.link, high)])
@@ -161,10 +148,10 @@ def _margin_at(link: Link, response: float) -> float:
 
 def search_cells(
     cells: Cells,
-    space: Space,
-    room: Room,
+    constraints: Constraints,
+    limits: RowConstraints,
     own_ranks: np.ndarray,
-    demands: Demands,
+    linear_goal: LinearGoal,
     k: int,
     effort: Effort,
     rng: np.random.Generator,
@@ -172,19 +159,21 @@ def search_cells(
     safely: bool,
 ) -> Found:
     """Up to ``k`` answers. Unless ``safely``, they may lie within rounding of a range's end."""
-    value, cost, home, low, high = _prices(cells, space, room)
-    needed = demands.needed + demands.rounding * (1 if safely or demands.is_strict else -1)
-    examples = space.project(room, demands.examples)
-    examples = examples[np.argsort(space.distances(examples, room.origin))[:_REAL_STARTS]]
+    value, cost, home, low, high = _prices(cells, constraints, limits)
+    needed = linear_goal.needed + linear_goal.rounding * (
+        1 if safely or linear_goal.is_strict else -1
+    )
+    examples = constraints.project(limits, linear_goal.examples)
+    examples = examples[np.argsort(constraints.distances(examples, limits.origin))[:_REAL_STARTS]]
     starts = np.tile(home, (1 + len(examples), 1))
     for column in np.flatnonzero(low < high):
         first, stop = cells.starts[column] + 1, cells.starts[column + 1] - 1
         cell = first + np.searchsorted(cells.high[first:stop], examples[:, column])
-        starts[1:, column] = np.where(room.moved(examples)[:, column], cell, home[column])
+        starts[1:, column] = np.where(limits.moved(examples)[:, column], cell, home[column])
 
     found, taken = Found(), np.zeros((0, len(home)), bool)
     for left in range(k, 0, -1):
-        problem = Problem(demands.values, needed, cost, home, low, high, own_ranks, taken)
+        problem = Problem(linear_goal.values, needed, cost, home, low, high, own_ranks, taken)
         point, proved = solve(
             cells.forest, problem, starts, rng, effort.share(left), effort.is_extended
         )
@@ -192,26 +181,32 @@ def search_cells(
         if point is None:
             break
         found.rows.append(value[point])
-        moved = (point != home) & room.may_stay
+        moved = (point != home) & limits.may_stay
         if not moved.any():
             break
         taken = np.vstack([taken, moved])
     return found
 
 
-def _prices(cells: Cells, space: Space, room: Room) -> tuple[np.ndarray, ...]:
+def _prices(
+    cells: Cells, constraints: Constraints, limits: RowConstraints
+) -> tuple[np.ndarray, ...]:
     """Each cell's value nearest to the row and its cost; each column's home and allowed cells."""
     column, first, last = cells.column, cells.starts[:-1], cells.starts[1:] - 1
-    own, is_label = room.origin[column], space.is_categorical[column]
-    wanted = np.where(np.isfinite(room.origin), room.origin, room.grid.nearest(space.centre))
+    own, is_label = limits.origin[column], constraints.is_categorical[column]
+    wanted = np.where(
+        np.isfinite(limits.origin), limits.origin, limits.grid.nearest(constraints.centre)
+    )
     value = np.clip(wanted[column], cells.low, cells.high)
-    is_open = (cells.high >= room.low[column]) & (cells.low <= room.high[column])
+    is_open = (cells.high >= limits.low[column]) & (cells.low <= limits.high[column])
     has_own = np.logical_or.reduceat(is_open & (value == own), first)
-    at_top = np.where(space.is_categorical, space.direction > 0, room.origin > space.high)
-    spares = np.where(at_top, last, first)[room.may_stay & ~has_own]
+    at_top = np.where(
+        constraints.is_categorical, constraints.direction > 0, limits.origin > constraints.high
+    )
+    spares = np.where(at_top, last, first)[limits.may_stay & ~has_own]
     value[spares], is_open[spares] = own[spares], True
     with np.errstate(invalid="ignore"):
-        cost = np.abs(value - own) * space.weight[column]
+        cost = np.abs(value - own) * constraints.weight[column]
     cost = np.where(is_label | ~np.isfinite(own), value != own, cost)
     cost[spares], cost[~is_open] = 0, np.inf
 

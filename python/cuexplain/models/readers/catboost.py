@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.errors import require
 from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
-from cuexplain.models.libraries import class_labels
+from cuexplain.models.libraries import class_labels, is_a
 from cuexplain.models.links import Link, LinkKind
 from cuexplain.models.readers import rounding, unsupported
 from cuexplain.models.readers.catboost_inputs import CatBoostInputs, on_pool
@@ -58,30 +57,40 @@ def read(model: Any) -> Ensemble:
         cover=cover,
         value=value * scale,
     )
-    parameters = document.get("model_info", {}).get("params", {})
-    loss = parameters.get("loss_function", {}).get("type", "")
-    if combines and loss == "RMSEWithUncertainty":
+    if combines and _loss_of(model) == "RMSEWithUncertainty":
         raise unsupported(
             model,
             "some of its splits combine several columns, and CatBoost's own values cover only the "
             "first of its two outputs (max_ctr_complexity=1 turns such splits off)",
         )
-    is_classifier = loss in ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll")
-    classes = class_labels(model) if is_classifier or loss == "Focal" else None
-    if classes and loss.startswith("MultiClass"):
-        classes = [classes[position] for position in seen_classes(model)]
+    link, classes = read_objective(model)
     return Ensemble(
         nodes,
         inputs,
         tree_output=np.zeros(len(trees)),
         tree_round=np.arange(len(trees)),
         intercept=np.broadcast_to(bias, value.shape[1]),
-        link=Link(_LINKS.get(loss, "none")),
+        link=link,
         classes=classes,
         has_cover=bool(cover.any()),
-        own_margins=functools.partial(_predict, model, inputs),
-        own_values=functools.partial(_own_values, model, inputs) if combines else None,
+        own_values=functools.partial(_own_values, model.copy(), inputs) if combines else None,
     )
+
+
+def _loss_of(model: Any) -> str:
+    parameters = json.loads(model.get_metadata().get("params") or "{}")
+    return str(parameters.get("loss_function", {}).get("type", ""))
+
+
+def read_objective(model: Any) -> tuple[Link, list[Any] | None]:
+    """The link, and the classes that training saw."""
+    loss = _loss_of(model)
+    is_classifier = loss in ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
+    is_custom = loss.startswith("PythonUser") and is_a(model, "CatBoostClassifier")
+    classes = class_labels(model) if is_classifier or is_custom else None
+    if classes and loss.startswith("MultiClass"):
+        classes = [classes[position] for position in seen_classes(model)]
+    return Link(_LINKS.get(loss, "none")), classes
 
 
 def seen_classes(model: Any) -> list[int]:
@@ -92,13 +101,6 @@ def seen_classes(model: Any) -> list[int]:
     metadata = dict(model.get_metadata())
     stored = json.loads(metadata.get("class_params") or metadata.get("multiclass_params") or "{}")
     return list(map(int, stored.get("class_to_label") or range(len(model.classes_))))
-
-
-def _predict(model: Any, inputs: CatBoostInputs, table: Table) -> Any:
-    predict = require("catboost").CatBoost.predict  # a ranker's own takes no prediction_type
-    options = {"prediction_type": "RawFormulaVal", "thread_count": 1}
-    margins = on_pool(functools.partial(predict, model, **options), table, inputs)
-    return margins[:, np.isfinite(margins[0])] if margins.ndim > 1 else margins
 
 
 def _own_values(model: Any, inputs: CatBoostInputs, table: Table, threads: int | None) -> Any:

@@ -17,7 +17,6 @@ from cuexplain.data.table import SparseTable, Table
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.models.containers import PoolTable
 from cuexplain.models.inputs import CellError, Inputs, first_row
-from cuexplain.models.libraries import column_names
 from cuexplain.models.readers.catboost_json import from_document, true_border
 from cuexplain.models.readers.known import check_known
 
@@ -89,7 +88,7 @@ class CatBoostInputs(Inputs):
 
         inputs = CatBoostInputs.plain(
             n_columns,
-            column_names(model),
+            tuple(map(str, model.feature_names_)) or None,
             feature_column=np.array([*range(n_columns), *columns], np.int64),
             categorical=sorted(column_of.values()),
             probe_starts=np.array([*firsts, len(stumps)], np.int64),

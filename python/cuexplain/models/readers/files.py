@@ -16,7 +16,6 @@ from typing import Any
 
 from cuexplain.core.errors import CuexplainError, InputError, ModelError, require
 from cuexplain.kernels.nodes import corrupt
-from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.readers import catboost, lightgbm, treelite, ubjson, xgboost
 
 _MALFORMED = (
@@ -32,7 +31,8 @@ _TRIAL = "import sys; from cuexplain.models.readers.files import _trial; _trial(
 _TRIAL_SECONDS = 60  # and as many again for each 100 MB
 
 
-def read(path: str | os.PathLike[str]) -> Ensemble:
+def load(path: str | os.PathLike[str]) -> Any:
+    """The trees as an ``Ensemble``, or the library's own model where it takes one to load them."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
@@ -49,7 +49,7 @@ def read(path: str | os.PathLike[str]) -> Ensemble:
         ) from error
 
 
-def _read(path: str, data: bytes) -> Ensemble:
+def _read(path: str, data: bytes) -> Any:
     start = data[:64].removeprefix(b"\xef\xbb\xbf").lstrip()
     if start.startswith(b"tree"):
         return lightgbm.read_text(data.decode("utf-8-sig").replace("\r\n", "\n"))
@@ -60,11 +60,11 @@ def _read(path: str, data: bytes) -> Ensemble:
         if "learner" in document:
             return xgboost.read_document(document)
         if "features_info" in document:
-            return _read_after_trial(path, "json", len(data))
+            return _load_after_trial(path, "json", len(data))
     elif start.startswith(b"CBM1"):
-        return _read_after_trial(path, "cbm", len(data))
+        return _load_after_trial(path, "cbm", len(data))
     elif data.startswith(struct.pack("<i", 4)):
-        return _read_after_trial(path, "treelite", len(data))
+        return _load_after_trial(path, "treelite", len(data))
     is_pickle = data[:1] == b"\x80"
     raise ModelError(
         f"{path!r} is {'a pickle, which can run code' if is_pickle else 'not a known model file'}. "
@@ -83,7 +83,7 @@ def _trial(path: str, form: str) -> None:
     (treelite if form == "treelite" else catboost).read(_load(path, form))
 
 
-def _read_after_trial(path: str, form: str, size: int) -> Ensemble:
+def _load_after_trial(path: str, form: str, size: int) -> Any:
     reader = treelite if form == "treelite" else catboost
     require(reader.__name__.rpartition(".")[2])
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
@@ -105,4 +105,4 @@ def _read_after_trial(path: str, form: str, size: int) -> Ensemble:
     if trial.returncode and "UnsupportedModelError" not in trial.stderr:
         reason = trial.stderr.strip().rpartition("\n")[2] or "it crashed"
         raise corrupt(f"its library cannot load {path!r} ({reason})")
-    return reader.read(_load(path, form))  # type: ignore[no-any-return]
+    return _load(path, form)

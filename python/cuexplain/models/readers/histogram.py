@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from cuexplain.data.columns import as_levels
-from cuexplain.data.table import SparseTable, Table, as_table
 from cuexplain.kernels.nodes import Nodes, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import class_labels, column_names
 from cuexplain.models.links import Link, LinkKind
 from cuexplain.models.readers.known import check_known
-from cuexplain.models.readers.live import for_sklearn
 from cuexplain.models.readers.sklearn_inputs import SklearnInputs
 
 _LINKS: dict[str, LinkKind] = {
@@ -74,10 +71,4 @@ def read(model: Any) -> Ensemble:
         intercept=model._baseline_prediction,
         link=Link(_LINKS.get(type(model._loss.link).__name__, "none")),
         classes=class_labels(model),
-        own_margins=functools.partial(_predict, model, inputs.names),
     )
-
-
-def _predict(model: Any, names: tuple[str, ...] | None, table: Table) -> Any:
-    table = as_table(table.numbers()) if isinstance(table, SparseTable) else table
-    return model._raw_predict(for_sklearn(table, names))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import json
 import re
 from dataclasses import dataclass, field
@@ -18,11 +17,10 @@ from cuexplain.data.table import ArrayTable, FrameTable, Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs
-from cuexplain.models.libraries import class_labels, lightgbm_names
+from cuexplain.models.libraries import class_labels
 from cuexplain.models.links import Link, LinkKind
 from cuexplain.models.readers import rounding, unsupported
 from cuexplain.models.readers.known import check_known
-from cuexplain.models.readers.live import margins_of_native
 
 _TINY = float(np.float32(1e-35))
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2  # bits of decision_type; the next two are the missing type
@@ -105,26 +103,29 @@ class LightGBMInputs(Inputs):
 
 
 def read(model: Any) -> Ensemble:
-    booster = getattr(model, "booster_", model)
-    text = booster.model_to_string()
-    ensemble = read_text(text, model)
-    rounds = int(ensemble.tree_round.max(initial=0)) + 1
-    divisor = rounds if "\naverage_output" in text[: text.find("\nfeature_names")] else 1
-    predict = functools.partial(_predict, booster, divisor)
-    return dataclasses.replace(
-        ensemble,
-        classes=class_labels(model) or ensemble.classes,
-        own_margins=functools.partial(margins_of_native, predict, ensemble.inputs),
-    )
+    ensemble = read_text(getattr(model, "booster_", model).model_to_string(), model)
+    return dataclasses.replace(ensemble, classes=class_labels(model) or ensemble.classes)
 
 
-def _predict(booster: Any, divisor: int, table: Table) -> Any:
-    rows = (
-        table.numbers()
-        if isinstance(table, FrameTable) and not table.is_pandas_like
-        else table.native
-    )
-    return booster.predict(rows, raw_score=True, num_threads=1) / divisor
+def read_header(text: str) -> dict[str, str]:
+    return _fields(text.partition("\nTree=")[0])
+
+
+def given_names(names: list[str]) -> tuple[str, ...] | None:
+    """None if LightGBM made the names up."""
+    invented = all(name == f"Column_{position}" for position, name in enumerate(names))
+    return None if invented else tuple(names)
+
+
+def read_objective(header: dict[str, str]) -> tuple[Link, list[int] | None]:
+    """The link and the classes."""
+    objective, *options = header.get("objective", "custom").split(" ")
+    sigmoid = dict(option.partition(":")[::2] for option in options).get("sigmoid", 1)
+    kind = _LINKS.get(objective, "none")
+    kind = "signed square" if kind == "identity" and "sqrt" in options else kind
+    classes = list(range(max(int(header["num_tree_per_iteration"]), 2)))
+    is_classifier = objective in ("binary", "multiclass", "multiclassova")
+    return Link(kind, float(sigmoid)), classes if is_classifier else None
 
 
 def _fields(block: str) -> dict[str, str]:
@@ -155,7 +156,7 @@ def read_text(text: str, model: Any = None) -> Ensemble:
     copies = 2 if (nodes.feature >= len(names)).any() else 1
     inputs = LightGBMInputs.plain(
         len(names),
-        lightgbm_names(names),
+        given_names(names),
         feature_column=np.tile(np.arange(len(names)), copies),
     )
     inputs.missing_range[len(names) :] = -_TINY, _TINY
@@ -164,16 +165,8 @@ def read_text(text: str, model: Any = None) -> Ensemble:
         raise corrupt("its number of columns or outputs is wrong")
     _read_levels(inputs, tail, may_be_bare=header["version"] == "v2")
 
-    objective, *options = header.get("objective", "custom").split(" ")
-    sigmoid = dict(option.partition(":")[::2] for option in options).get("sigmoid", 1)
-    kind = _LINKS.get(objective, "none")
-    kind = "signed square" if kind == "identity" and "sqrt" in options else kind
-    is_classifier = objective in ("binary", "multiclass", "multiclassova")
     rounds, outputs = np.divmod(np.arange(len(trees)), n_outputs)
-    link, classes = (
-        Link(kind, float(sigmoid)),
-        list(range(max(n_outputs, 2))) if is_classifier else None,
-    )
+    link, classes = read_objective(header)
     return Ensemble(
         nodes, inputs, outputs, rounds, np.zeros(n_outputs), link, classes, has_cover=has_cover
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from cuexplain.data.table import Table, as_table
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs
 from cuexplain.models.libraries import column_names, is_a
-from cuexplain.models.readers import read_ensemble, unsupported
-from cuexplain.models.readers.live import for_sklearn
+from cuexplain.models.readers import unsupported
+from cuexplain.models.rows import for_sklearn
 
 _ONE_TO_ONE = (
     *("Binarizer", "MaxAbsScaler", "MinMaxScaler", "OrdinalEncoder", "PowerTransformer"),
@@ -48,10 +49,8 @@ def _may_work_in_place(step: Any) -> bool:
     )
 
 
-def read(pipeline: Any) -> Ensemble:
-    ensemble, steps = read_ensemble(pipeline.steps[-1][1]), _active(pipeline.steps[:-1])
-    if not steps:
-        return ensemble
+def read_pipeline(pipeline: Any, steps: list[Any], ensemble: Ensemble) -> Ensemble:
+    """The trees at the end of ``pipeline``, on its own columns."""
     n_columns = getattr(steps[0], "n_features_in_", None)
     if n_columns is None:
         raise unsupported(pipeline, "its first step does not say which columns it takes")
@@ -67,15 +66,10 @@ def read(pipeline: Any) -> Ensemble:
         origin[final.feature_column],
         final.missing_range,
         extra_columns=2 * min(final.n_columns, 50 * n_columns),  # anything wider is sparse
-        steps=tuple(steps),
+        steps=copy.deepcopy(tuple(steps)),  # a refit must not put new steps before old trees
         final=final,
     )
-    own = ensemble.own_margins and functools.partial(_predict, ensemble.own_margins, inputs)
-    return dataclasses.replace(ensemble, inputs=inputs, own_margins=own)
-
-
-def _predict(own_margins: Any, inputs: PipelineInputs, table: Table) -> Any:
-    return own_margins(inputs.transformed(table))
+    return dataclasses.replace(ensemble, inputs=inputs)
 
 
 def _active(named_steps: list[Any]) -> list[Any]:

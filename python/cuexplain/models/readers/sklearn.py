@@ -12,7 +12,6 @@ import numpy as np
 
 from cuexplain.core.device import CPU
 from cuexplain.data.columns import as_levels, positions_in
-from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Rejected
@@ -20,7 +19,6 @@ from cuexplain.models.libraries import class_labels, column_names, is_a
 from cuexplain.models.links import Link
 from cuexplain.models.readers import histogram, rounding, unsupported
 from cuexplain.models.readers.known import check_known
-from cuexplain.models.readers.live import for_sklearn, margins_of_native
 from cuexplain.models.readers.sklearn_inputs import (
     BITSET,
     HASH,
@@ -75,8 +73,8 @@ def read(model: Any) -> Ensemble:
     if is_a(model, "BaseDecisionTree", "ForestClassifier", "ForestRegressor", "BaseBagging"):
         parts = _averaged(model)
         if not hasattr(model, "classes_"):
-            return _ensemble(model, parts, "predict", Link())
-        ensemble = _ensemble(model, parts, "predict_proba", Link("probability"))
+            return _ensemble(model, parts, Link())
+        ensemble = _ensemble(model, parts, Link("probability"))
         ensemble.sums_to_one = ensemble.classes is not None and ensemble.n_outputs > 1
         return ensemble
     raise unsupported(model, "it is not a sum of trees")
@@ -124,13 +122,13 @@ def _read_boosting(model: Any) -> Ensemble:
             model, f"its init, a {type(start).__name__}, is not a constant or a regression tree"
         )
     if not is_classifier:
-        return _ensemble(model, parts, "predict", Link(), intercept)
+        return _ensemble(model, parts, Link(), intercept)
     link = (
         Link("softmax")
         if n_outputs > 1
         else Link("logistic", 2 if model.loss == "exponential" else 1)
     )
-    return _ensemble(model, parts, "decision_function", link, intercept)
+    return _ensemble(model, parts, link, intercept)
 
 
 def _read_isolation(model: Any) -> Ensemble:
@@ -138,13 +136,13 @@ def _read_isolation(model: Any) -> Ensemble:
     parts, members = [], model.estimators_
     for member, columns in zip(members, model.estimators_features_, strict=True):
         tree = member.tree_
-        length = tree.compute_node_depths() - 1 + _mean_path_length(tree.n_node_samples)
+        length = tree.compute_node_depths() - 1 + mean_path_length(tree.n_node_samples)
         is_subset = len(columns) != model.n_features_in_
         parts.append(_Part(tree, length[:, None] / len(members), columns if is_subset else None))
-    return _ensemble(model, parts, "score_samples", Link("none"))
+    return _ensemble(model, parts, Link("none"))
 
 
-def _mean_path_length(rows: Any) -> np.ndarray:
+def mean_path_length(rows: Any) -> np.ndarray:
     """Of an unsuccessful search in a binary tree of this many rows."""
     many = np.maximum(rows, 3.0)
     return np.where(rows > 2, 2 * (np.log(many - 1) + np.euler_gamma - (many - 1) / many), rows - 1)
@@ -160,12 +158,10 @@ def _read_adaboost(model: Any) -> Ensemble:
         value = weight * votes[np.searchsorted(model.classes_, winner)]
         parts.append(_Part(member.tree_, value, encoder=member))
     link = Link("logistic") if n_classes == 2 else Link("softmax", 1 / max(n_classes - 1, 1))
-    return _ensemble(model, parts, "decision_function", link)
+    return _ensemble(model, parts, link)
 
 
-def _ensemble(
-    model: Any, parts: list[_Part], method: str, link: Link, intercept: Any = None
-) -> Ensemble:
+def _ensemble(model: Any, parts: list[_Part], link: Link, intercept: Any = None) -> Ensemble:
     def joined(name: str, dtype: Any) -> np.ndarray:
         return np.concatenate([getattr(p.tree, name) for p in parts], dtype=dtype, casting="unsafe")
 
@@ -199,7 +195,6 @@ def _ensemble(
         check_known(model, "kind of split", np.unique(kinds).tolist(), (NUMERIC, BITSET, HASH))
         if kinds.any():
             _add_set_splits(model, nodes, parts, inputs.levels)
-    predict = functools.partial(_predict, model, method, inputs.names)
     return Ensemble(
         nodes,
         inputs,
@@ -208,9 +203,6 @@ def _ensemble(
         intercept=np.zeros(nodes.value.shape[1]) if intercept is None else intercept,
         link=link,
         classes=class_labels(model),
-        own_margins=predict
-        if inputs.levels
-        else functools.partial(margins_of_native, predict, inputs),
     )
 
 
@@ -277,10 +269,3 @@ def _add_set_splits(
     nodes.listing_nodes, nodes.listed = listing, np.concatenate(listed)
     nodes.listed_starts, nodes.threshold[listing] = starts_of(np.concatenate(counts)), 0
     nodes.swap_children(listing[nodes.missing_left[listing]])
-
-
-def _predict(model: Any, method: str, names: tuple[str, ...] | None, table: Table) -> Any:
-    output = getattr(model, method)(for_sklearn(table, names))
-    if method == "score_samples":
-        return -np.log2(-output) * _mean_path_length(np.array(model.max_samples_))
-    return np.hstack(output) if isinstance(output, list) else output

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.errors import require
-from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs
-from cuexplain.models.libraries import class_labels, column_names, library_of
+from cuexplain.models.libraries import class_labels, column_names
 from cuexplain.models.links import Link, LinkKind
 from cuexplain.models.readers import rounding, unsupported
 from cuexplain.models.readers.known import check_known
@@ -32,9 +30,7 @@ _LINKS: dict[str, LinkKind] = {
 
 
 def read(model: Any) -> Ensemble:
-    is_cuml = library_of(model) == "cuml"
-    if not hasattr(model, "as_treelite" if is_cuml else "get_tree_accessor"):
-        raise unsupported(model, "it is not a forest")
+    is_cuml = hasattr(model, "as_treelite")
     forest = model.as_treelite() if is_cuml else model
     header = forest.get_header_accessor().get_field
     nodes, has_cover = _read_nodes(forest)
@@ -62,7 +58,6 @@ def read(model: Any) -> Ensemble:
     inputs.absent = 0.0 if is_cuml else np.nan
     inputs.rejects += ("NaN", "infinity") if is_live else ()
     inputs.rounds_integers = forest.input_type == "float32"
-    predict = _predict_cuml if is_live else _predict
     return Ensemble(
         nodes,
         inputs,
@@ -72,36 +67,8 @@ def read(model: Any) -> Ensemble:
         link=Link(kind, float(header("sigmoid_alpha")[0]) if kind == "logistic" else 1.0),
         classes=class_labels(model) if is_cuml else None,
         has_cover=has_cover,
-        own_margins=functools.partial(
-            predict, model if is_live else forest.serialize_bytes(), forest.input_type
-        ),
         precision=float(np.finfo(forest.output_type).eps),
     )
-
-
-def _predict(serialized: bytes, dtype: str, table: Table) -> Any:
-    """Treelite's models do not pickle, so the bytes stand in for one."""
-    treelite = require("treelite")
-    rows = (
-        table.native.astype(dtype)
-        if hasattr(table.native, "indptr")
-        else table.numbers().astype(dtype)
-    )
-    rows = (
-        require("scipy.sparse").csr_matrix(rows)
-        if hasattr(rows, "indptr")
-        else np.ascontiguousarray(rows)
-    )
-    return treelite.gtil.predict(
-        treelite.Model.deserialize_bytes(serialized), rows, nthread=1, pred_margin=True
-    )
-
-
-def _predict_cuml(model: Any, dtype: str, table: Table) -> Any:
-    rows, names = table.numbers().astype(dtype), column_names(model)
-    rows = rows if names is None else require("pandas").DataFrame(rows, columns=names)
-    output = getattr(model, "predict_proba", model.predict)(rows)  # it warns if names are lacking
-    return output.to_numpy() if hasattr(output, "to_numpy") else output
 
 
 def _read_nodes(forest: Any) -> tuple[Nodes, bool]:

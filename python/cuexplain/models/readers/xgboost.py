@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import json
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.errors import InputError, require
+from cuexplain.core.errors import InputError
 from cuexplain.data.columns import as_levels
-from cuexplain.data.table import SparseTable, Table
+from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs
@@ -20,7 +19,6 @@ from cuexplain.models.libraries import class_labels, is_a
 from cuexplain.models.links import Link
 from cuexplain.models.readers import rounding, ubjson, unsupported
 from cuexplain.models.readers.known import check_known
-from cuexplain.models.readers.live import margins_of_native
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
 _EXPONENTIAL = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
@@ -75,26 +73,7 @@ def read(model: Any) -> Ensemble:
     document = ubjson.loads(bytes(booster.save_raw("ubj")))
     missing = model.missing if is_wrapper else None
     ensemble = read_document(document, stops_early=is_wrapper, missing=missing, model=model)
-    rounds = int(ensemble.tree_round.max(initial=-1)) + 1
-    predict = functools.partial(_predict, booster, np.nan if missing is None else missing, rounds)
-    return dataclasses.replace(
-        ensemble,
-        classes=class_labels(model) or ensemble.classes,
-        own_margins=functools.partial(margins_of_native, predict, ensemble.inputs),
-    )
-
-
-def _predict(booster: Any, missing: float, rounds: int, table: Table) -> Any:
-    options = {"iteration_range": (0, rounds), "missing": missing, "validate_features": False}
-    is_sparse = isinstance(table, SparseTable)  # it takes SciPy's matrices, but not its arrays
-    rows = require("scipy.sparse").csr_matrix(table.native) if is_sparse else table.native
-    if json.loads(booster.save_config())["learner"]["generic_param"].get("device", "cpu") != "cpu":
-        # Predicting in place warns unless the rows are on the booster's GPU; a DMatrix never does.
-        rows = require("xgboost").DMatrix(
-            rows, missing=options.pop("missing"), enable_categorical=True
-        )
-        return booster.predict(rows, output_margin=True, **options)
-    return booster.inplace_predict(rows, predict_type="margin", **options)
+    return dataclasses.replace(ensemble, classes=class_labels(model) or ensemble.classes)
 
 
 def read_document(
@@ -153,13 +132,7 @@ def read_document(
         )
         if np.isinf(missing):
             inputs.missing_range[:] = missing
-    objective = learner["objective"]["name"]
-    base = np.ravel(np.float32(json.loads(parameters["base_score"]))).astype(np.float64)
-    base = np.broadcast_to(base, n_outputs)
-    link, intercept = _link_and_intercept(objective, base, version, model)
-    is_classifier = objective.startswith(("binary:", "multi:")) and (
-        link.kind == "softmax" or n_outputs == 1
-    )
+    link, intercept, classes = read_objective(document, model)
     return Ensemble(
         nodes,
         inputs,
@@ -167,10 +140,26 @@ def read_document(
         tree_round=rounds[: len(trees)],
         intercept=intercept,
         link=link,
-        classes=list(range(max(n_outputs, 2))) if is_classifier else None,
+        classes=classes,
         has_cover=all(len(tree.get("sum_hessian", ())) for tree in trees),
         precision=float(np.finfo(np.float32).eps),
     )
+
+
+def read_objective(
+    document: dict[str, Any], model: Any
+) -> tuple[Link, np.ndarray, list[int] | None]:
+    """The link, the intercept and the classes, from a saved model or from its configuration."""
+    learner = document["learner"]
+    objective, parameters = learner["objective"]["name"], learner["learner_model_param"]
+    n_outputs = max(int(parameters["num_class"]), int(parameters.get("num_target", 1)))
+    base = np.ravel(np.float32(json.loads(parameters["base_score"]))).astype(np.float64)
+    base = np.broadcast_to(base, n_outputs)
+    link, intercept = _link_and_intercept(objective, base, list(document["version"]), model)
+    is_classifier = objective.startswith(("binary:", "multi:")) and (
+        link.kind == "softmax" or n_outputs == 1
+    )
+    return link, intercept, list(range(max(n_outputs, 2))) if is_classifier else None
 
 
 def _link_and_intercept(

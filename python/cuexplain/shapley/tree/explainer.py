@@ -7,29 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.batching import (
-    MIB,
-    allocate_result,
-    check_n_jobs,
-    progress,
-    thread_count,
-)
-from cuexplain.core.device import Array, choose_device, manages_device
+from cuexplain.core.batching import MIB, allocate_result, progress, thread_count
+from cuexplain.core.device import Array, manages_device
 from cuexplain.core.errors import InputError, check_choice, check_count
 from cuexplain.core.memo import Memo
-from cuexplain.core.options import float_dtype
-from cuexplain.data.background import Background, as_background
-from cuexplain.data.players import Groups
-from cuexplain.explain.explanation import Explanation, public_expected_value, public_shape
-from cuexplain.models.compiled import CompiledModel, result_device
+from cuexplain.data.background import as_background
+from cuexplain.data.features import Aligned
+from cuexplain.data.players import Groups, Players
+from cuexplain.explain.base import Attributions, BaseExplainer
+from cuexplain.explain.explanation import Explanation, public_expected_value
+from cuexplain.models.adapters import as_model
+from cuexplain.models.compiled import result_device
 from cuexplain.models.containers import is_container, open_rows
-from cuexplain.models.libraries import library_of
-from cuexplain.models.readers import read_ensemble, unsupported
-from cuexplain.models.trust import LiveCheck
+from cuexplain.models.links import Link
+from cuexplain.models.output import PROBABILITY, UNKNOWN, Output
+from cuexplain.models.readers import unsupported
+from cuexplain.models.verification import LiveCheck, fork_safe, rounding
 from cuexplain.shapley.tree.engine import Engine
 from cuexplain.shapley.tree.game import Game, Job
 from cuexplain.shapley.tree.interventional import BackgroundGame, rank_background
-from cuexplain.shapley.tree.matching import Matcher, Rows
 from cuexplain.shapley.tree.outputs import choose_target, encode_labels
 from cuexplain.shapley.tree.paths import PathGame
 from cuexplain.shapley.tree.summaries import MeanAbs
@@ -37,7 +33,7 @@ from cuexplain.shapley.tree.summaries import MeanAbs
 _PERTURBATIONS = ("auto", "interventional", "tree_path_dependent")
 
 
-class TreeExplainer:
+class TreeExplainer(BaseExplainer):
     """Exact Shapley values of a tree ensemble.
 
     Parameters
@@ -54,7 +50,7 @@ class TreeExplainer:
     feature_perturbation
         ``"auto"`` is ``"interventional"`` with a background, else ``"tree_path_dependent"``.
     groups
-        ``{"name": [columns]}`` makes columns act as one player. Positions are the model's.
+        ``{"name": [columns]}`` makes columns act as one player.
     device
         ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
     dtype
@@ -68,6 +64,8 @@ class TreeExplainer:
     expected_value
         What values start from. For ``"log_loss"`` it is a function of the label.
     """
+
+    method = "tree"
 
     @manages_device
     def __init__(
@@ -87,40 +85,75 @@ class TreeExplainer:
         silent: bool = False,
     ) -> None:
         check_choice("feature_perturbation", feature_perturbation, _PERTURBATIONS)
-        choose_device(device)
-        self.model, self.model_output, self.groups = model, model_output, groups
-        self.feature_names, self.silent = feature_names, silent
-        self.device, self.dtype, self.n_jobs = device, float_dtype(dtype), check_n_jobs(n_jobs)
+        self.model_output = model_output
         self.memory_budget = check_count("memory_budget", memory_budget, MIB)
         has_data = data is not None or masker is not None
-        has_data &= feature_perturbation != "tree_path_dependent"
+        if has_data and feature_perturbation == "tree_path_dependent":
+            raise InputError(
+                "feature_perturbation='tree_path_dependent' uses no background. Leave out data=."
+            )
         self.feature_perturbation = "interventional" if has_data else "tree_path_dependent"
-        self.ensemble = ensemble = read_ensemble(model, allow_own_values=not (has_data or groups))
-        self._target, self.scale = choose_target(ensemble, model_output)
-        self.background: Background | None = None
-        if has_data:
-            data = open_rows(data, ensemble, "The background")[0] if is_container(data) else data
-            self.background = as_background(data, masker)
-        else:
+        adapter = as_model(model)
+        self.ensemble = ensemble = adapter.trees(allow_own_values=not (has_data or groups))
+        self._target, unit = choose_target(ensemble, model_output)
+        if not has_data:
             self._check_paths_suffice(feature_perturbation)
-
-        background = None if self.background is None else self.background.table
-        self._matcher = Matcher(ensemble, background, feature_names, groups)
-        self._compiled, self._live_check = CompiledModel(ensemble), LiveCheck(ensemble)
+        data = open_rows(data, ensemble, "The background")[0] if is_container(data) else data
+        super().__init__(
+            adapter,
+            as_background(data, masker) if has_data else None,
+            feature_names=feature_names,
+            groups=groups,
+            device=device,
+            dtype=dtype,
+            n_jobs=n_jobs,
+            silent=silent,
+        )
+        self.output = self._describe(unit)
+        self._compiled, self._live_check = adapter.compiled, LiveCheck(adapter)
         self._games = Memo(2)
-        if background:
-            background = self._matcher.ordered(background, "the background")[0]
-            self._background_ranks = rank_background(self._compiled, background, n_jobs)
-        game = self._game(self._matcher.early_grouping(), None)
-        if background and isinstance(game, BackgroundGame):
-            LiveCheck(ensemble)(background, game.margins, game.magnitude, 1e-12)
-        self.expected_value: Any = self._expected_loss
+        if has_data:
+            self._background_ranks = rank_background(self._compiled, self._data, n_jobs)
+        game = self._game(self.features.players if self.features.is_named or has_data else None)
+        self._magnitude = game.magnitude
+        if isinstance(game, BackgroundGame):
+            LiveCheck(adapter)(self._data, game.margins, game.magnitude, 1e-12)
         if model_output != "log_loss":
-            self.expected_value = public_expected_value(self._base_values(game, None))
+            self._expected = self._base_values(game, None)
 
-    def __getstate__(self) -> dict[str, Any]:
-        is_handle = library_of(self.model) == "treelite"  # which does not pickle
-        return vars(self) | {"model": self.ensemble if is_handle else self.model}
+    def _describe(self, unit: str) -> Output:
+        margins = self.adapter.margin_output(self.ensemble.n_outputs)
+        if self._target is None:
+            return margins
+        if self.model_output == "log_loss":
+            return Output(f"rescaled {unit}", 1, UNKNOWN)
+        link = PROBABILITY if margins.gives_probabilities else Link()
+        return Output(f"rescaled {unit}", margins.count, link, margins.classes)
+
+    @property
+    def title(self) -> str:
+        return f"{'path-dependent' if self.background is None else 'interventional'} TreeSHAP"
+
+    @property
+    def expected_value(self) -> Any:
+        is_loss = self.model_output == "log_loss"
+        return self._expected_loss if is_loss else public_expected_value(self._expected)
+
+    def outputs(self, rows: Aligned) -> np.ndarray:
+        if self.model_output == "log_loss":
+            raise InputError("A loss is no prediction. Use model_output='raw' or 'probability'.")
+        table = rows.table.on_host()
+        try:
+            margins = fork_safe(self.adapter.margins, table)
+        except Exception:
+            self.ensemble.inputs.matrix(table, self._compiled.edges.features)  # names the column
+            raise
+        return margins if self._target is None else self.ensemble.link(margins)  # type: ignore[no-any-return]
+
+    def allowed_error(self, size: float) -> float:
+        is_single = self.dtype is np.float32 or self.device != "cpu"
+        margins = rounding(self.adapter, self._magnitude, 2e-6 if is_single else 1e-11)
+        return margins if self._target is None else margins * max(1.0, size)
 
     def _check_paths_suffice(self, feature_perturbation: str) -> None:
         if feature_perturbation == "interventional":
@@ -133,7 +166,10 @@ class TreeExplainer:
             return
         raise InputError(f"{reason} needs background rows. Pass some training rows as data=.")
 
-    def _game(self, grouping: np.ndarray | None, rounds: int | None) -> Game:
+    def _game(self, players: Players | None, rounds: int | None = None) -> Game:
+        is_grouped = players is not None and len(players) < len(players.of_column)
+        grouping = players.of_column if players is not None and is_grouped else None
+
         def build() -> Game:
             # One of a forest's probabilities follows from the others.
             is_derived = self.ensemble.sums_to_one and self._target is None and rounds is None
@@ -160,54 +196,60 @@ class TreeExplainer:
             self.ensemble,
             np.size(y) // (1 if self.ensemble.classes else self.ensemble.n_outputs),
         )
-        losses = self._game(None, None).base_values(labels)[:, 0]
+        losses = self._game(None).base_values(labels)[:, 0]
         return losses if np.ndim(y) else float(losses[0])
 
-    def _open(self, X: Any) -> Rows:
-        rows = self._matcher.open(X)
-        if rows.offset is not None and self.background is not None:
+    def _open(self, X: Any) -> tuple[Any, np.ndarray | None]:
+        """The rows, and what a ``DMatrix`` or a ``Pool`` adds to their margins."""
+        table, offset = open_rows(X, self.ensemble)
+        if offset is not None and self.background is not None:
             raise InputError(
                 "X carries its own base margin, which has no counterpart in a background. "
                 "Pass the rows without it, or explain without data=."
             )
-        return rows
+        return table, offset
 
-    def _engine(self, rows: Rows, rounds: int | None, interactions: bool, banzhaf: bool) -> Engine:
+    def _engine(
+        self, rows: Aligned, rounds: int | None, interactions: bool, banzhaf: bool
+    ) -> Engine:
         if self.ensemble.own_values is not None:
             raise unsupported(
                 self.model,
                 "with splits that combine columns, only plain Shapley values are available",
             )
-        game, n_rows = self._game(rows.grouping, rounds), rows.given.n_rows
+        game, n_rows = self._game(rows.players, rounds), rows.given.n_rows
         steps = game.row_steps(n_rows) * (4 if interactions else 1)
         device = self._compiled.choose_device(
             self.device, rows.given, steps, self.n_jobs, self.dtype
         )
         job = Job(n_rows, device, interactions, banzhaf, self.dtype, self.n_jobs)
-        n_outputs = 1 if self.model_output == "log_loss" else self.ensemble.n_outputs
-        return Engine(game, job, self._target, (len(rows.players), n_outputs), rows.places)
+        places = None if rows.taken is None else np.argsort(rows.taken)
+        return Engine(game, job, self._target, (len(rows.players), self.output.count), places)
 
-    def _labels(self, y: Any, rows: Rows) -> np.ndarray | None:
-        return (
-            encode_labels(y, self.ensemble, rows.given.n_rows)
-            if self.model_output == "log_loss"
-            else None
-        )
+    def _labels(self, y: Any, rows: Aligned) -> np.ndarray | None:
+        if self.model_output == "log_loss":
+            return encode_labels(y, self.ensemble, rows.given.n_rows)
+        if y is not None:
+            raise InputError("y is used only by model_output='log_loss'. Leave it out.")
+        return None
 
-    def _values(
+    def _explain(  # type: ignore[override]
         self,
-        rows: Rows,
-        y: np.ndarray | None,
+        rows: Aligned,
         *,
+        y: Any,
+        offset: np.ndarray | None = None,
         rounds: int | None = None,
         interactions: bool = False,
         banzhaf: bool = False,
         check: bool = True,
         silent: bool = False,
-    ) -> Array:
-        """With a row axis and an output axis, on the device of the caller's table."""
+    ) -> Attributions:
+        labels = self._labels(y, rows)
+        base = self._expected if labels is None else self._game(rows.players).base_values(labels)
+        base = base if offset is None else base + offset
         if self.ensemble.own_values is not None and not (rounds or interactions or banzhaf):
-            return self._own_values(rows)
+            return Attributions(self._own_values(rows), base_values=base)
         engine, n_rows = self._engine(rows, rounds, interactions, banzhaf), rows.given.n_rows
         shape = (n_rows, *engine.shape[:1] * interactions, *engine.shape)
         advice = (
@@ -219,20 +261,17 @@ class TreeExplainer:
         check_margins = self._live_check if rounds is None else lambda *arguments: None
         with progress(n_rows, silent or self.silent) as advance:
             flat = out.reshape(n_rows, -1) if n_rows else out
-            engine.fill(rows.ordered, y, flat, check_margins if check else None, advance)
-        return rows.given.device.put(out)
+            engine.fill(rows.table, labels, flat, check_margins if check else None, advance)
+        return Attributions(out, base_values=base, is_restored=True)
 
-    def _own_values(self, rows: Rows) -> Array:
+    def _own_values(self, rows: Aligned) -> Array:
         assert self.ensemble.own_values is not None
-        values = np.zeros((0, len(rows.players), self.ensemble.n_outputs))
-        if rows.given.n_rows:
-            values = self.ensemble.own_values(rows.ordered, thread_count(self.n_jobs))
-            game = self._game(None, None)
-            self._live_check(
-                rows.ordered, values.sum(axis=1) + game.intercept, game.magnitude, 1e-9
-            )
-        values = values if rows.places is None else values[:, np.argsort(rows.places)]
-        return rows.given.device.put(values, self.dtype)
+        if not rows.given.n_rows:
+            return np.zeros((0, len(rows.players), self.ensemble.n_outputs))
+        values = self.ensemble.own_values(rows.table, thread_count(self.n_jobs))
+        margins = values.sum(axis=1) + self._game(None).intercept
+        self._live_check(rows.table, margins, self._magnitude, 1e-9)
+        return values
 
     @manages_device
     def shap_values(
@@ -248,38 +287,21 @@ class TreeExplainer:
 
         ``y`` is for ``model_output="log_loss"``. ``tree_limit`` explains only the first rounds.
         """
-        rows = self._open(X)
-        values = self._values(
-            rows,
-            self._labels(y, rows),
-            rounds=_rounds(tree_limit),
-            check=check_additivity,
-            silent=silent,
-        )
-        return public_shape(values, rows.given)
+        table, rounds = self._open(X)[0], _rounds(tree_limit)
+        return self._values(table, y=y, rounds=rounds, check=check_additivity, silent=silent)
 
     @manages_device
     def shap_interaction_values(
         self, X: Any, y: Any = None, tree_limit: int | None = None, *, silent: bool = False
     ) -> Array:
         """A symmetric (features, features) matrix for each row, whose lines sum to its values."""
-        rows = self._open(X)
-        values = self._values(
-            rows,
-            self._labels(y, rows),
-            rounds=_rounds(tree_limit),
-            interactions=True,
-            silent=silent,
-        )
-        return public_shape(values, rows.given)
+        table, rounds = self._open(X)[0], _rounds(tree_limit)
+        return self._values(table, y=y, rounds=rounds, interactions=True, silent=silent)
 
     @manages_device
     def banzhaf_values(self, X: Any, y: Any = None, *, silent: bool = False) -> Array:
         """Each feature's mean effect over all coalitions. These do not add up to the output."""
-        rows = self._open(X)
-        return public_shape(
-            self._values(rows, self._labels(y, rows), banzhaf=True, silent=silent), rows.given
-        )
+        return self._values(self._open(X)[0], y=y, banzhaf=True, silent=silent)
 
     @manages_device
     def __call__(
@@ -291,32 +313,18 @@ class TreeExplainer:
         *,
         silent: bool = False,
     ) -> Explanation:
-        rows = self._open(X)
-        labels = self._labels(y, rows)
-        values = self._values(
-            rows, labels, interactions=interactions, check=check_additivity, silent=silent
-        )
-        base = self._base_values(self._game(rows.grouping, None), labels)
-        base = base if rows.offset is None else base + rows.offset
-        return Explanation.of(rows.given, rows.players, values, base, **self._details())
-
-    def _details(self) -> dict[str, Any]:
-        return {
-            "output_names": None if self.model_output == "log_loss" else self.ensemble.output_names,
-            "method": "path-dependent TreeSHAP"
-            if self.background is None
-            else "interventional TreeSHAP",
-            "scale": self.scale,
-            "background_size": None if self.background is None else len(self.background),
-        }
+        """The values, or with ``interactions`` the interaction values, as an ``Explanation``."""
+        table, offset = self._open(X)
+        options = {"interactions": interactions, "check": check_additivity, "silent": silent}
+        return self._explanation(table, y=y, offset=offset, **options)
 
     @manages_device
     def mean_abs_interactions(self, X: Any, y: Any = None, *, silent: bool = False) -> Explanation:
         """The mean absolute interaction matrix, without ever holding one for every row."""
-        rows = self._open(X)
+        rows = self.features.align(self._open(X)[0])
         values = rows.given.device.put(self._mean_abs(rows, y, silent).matrix(len(rows.players)))
         axes = ("feature", "partner", "output")[: values.ndim]
-        return Explanation(values, feature_names=rows.players.names, axes=axes, **self._details())
+        return Explanation(values, feature_names=rows.shown.names, axes=axes, **self._details())
 
     @manages_device
     def top_interactions(self, X: Any, k: int = 10, y: Any = None, *, silent: bool = False) -> Any:
@@ -324,13 +332,13 @@ class TreeExplainer:
 
         That is the mean absolute value of one of the pair's two cells, averaged over outputs.
         """
-        rows, k = self._open(X), check_count("k", k)
-        return self._mean_abs(rows, y, silent).strongest(rows.players.names, k)
+        rows, k = self.features.align(self._open(X)[0]), check_count("k", k)
+        return self._mean_abs(rows, y, silent).strongest(rows.shown.names, k)
 
-    def _mean_abs(self, rows: Rows, y: Any, silent: bool) -> MeanAbs:
+    def _mean_abs(self, rows: Aligned, y: Any, silent: bool) -> MeanAbs:
         engine, labels = self._engine(rows, None, True, False), self._labels(y, rows)
         with progress(rows.given.n_rows, silent or self.silent) as advance:
-            return MeanAbs.over(rows.ordered, labels, engine, self._live_check, advance)
+            return MeanAbs.over(rows.table, labels, engine, self._live_check, advance)
 
 
 def _rounds(tree_limit: int | None) -> int | None:

@@ -15,7 +15,7 @@ from cuexplain.data.frames import make_frame
 from cuexplain.data.table import Table
 from cuexplain.models.compiled import result_device
 from cuexplain.models.inputs import rows_from
-from cuexplain.models.trust import LiveCheck
+from cuexplain.models.verification import LiveCheck
 from cuexplain.shapley.tree.engine import Engine
 
 _BATCH_BYTES = 64 * MIB

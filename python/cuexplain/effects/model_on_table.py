@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuexplain.core.device import Array
-from cuexplain.data.players import pick_column
-from cuexplain.data.rows import labels_for, whole_table
+from cuexplain.data.rows import whole_table
 from cuexplain.data.schema import Schema
 from cuexplain.effects.grids import Axis, Feature, with_room_for
 from cuexplain.effects.result import Effect
@@ -21,8 +20,11 @@ def as_keys(features: Any) -> list[Any]:
     return [features] if is_one else list(features)
 
 
-class Subject:
-    """Checks the arguments that they share, and shapes their results."""
+class ModelOnTable:
+    """Checks the arguments that effects share, and shapes their results.
+
+    ``table`` and all positions are in the model's column order.
+    """
 
     def __init__(
         self,
@@ -34,13 +36,18 @@ class Subject:
         device: str,
         n_jobs: int | None,
     ) -> None:
-        self.table = table = whole_table(X)
-        self.predictor = Predictor(model, response, is_gpu_model, data_on_gpu=table.device.is_gpu)
-        self.predictor.column_order(table)
-        self.mixer = Mixer(self.predictor, table, device, n_jobs)
-        self.labels = labels_for(table, self.predictor.column_names)
-        keys = [] if categorical is None else as_keys(categorical)
-        self._categorical = {pick_column(self.labels, key, "feature") for key in keys}
+        given = whole_table(X)
+        self.predictor = Predictor(model, response, is_gpu_model, given)
+        self.features = self.predictor.model.features(given, what="X")
+        self.rows = self.features.align(given)
+        self.table, self.labels = self.rows.table, self.features.labels
+        self.mixer = Mixer(self.predictor, self.table, device, n_jobs)
+        self._categorical = set(
+            map(self.position, [] if categorical is None else as_keys(categorical))
+        )
+
+    def position(self, key: Any) -> int:
+        return self.features.position(key, "feature")
 
     def feature(self, at: int, grid: Any = None) -> Feature:
         schema = self.mixer.schema
@@ -55,8 +62,7 @@ class Subject:
 
     def kept(self, outputs: Array) -> Array:
         """Of a binary classifier's two outputs, that of the positive class."""
-        is_binary = outputs.shape[-1] == 2 == len(self.predictor.classes or ())
-        return outputs[..., 1:] if is_binary else outputs
+        return outputs[..., 1:] if self.predictor.output(outputs.shape[-1]).is_binary else outputs
 
     def effect(
         self,
@@ -69,6 +75,8 @@ class Subject:
         """The result, from arrays that still have an axis for the outputs."""
         n_outputs, put = average.shape[-1], self.table.device.put
 
+        output = self.predictor.output(n_outputs)
+
         def public(values: Array) -> Array:
             return put(values[..., 0] if n_outputs == 1 else values)
 
@@ -80,7 +88,7 @@ class Subject:
             public(average),
             None if individual is None else public(individual),
             centered,
-            self.predictor.scale,
-            self.predictor.output_names(n_outputs),
+            output.scale,
+            output.names,
             tuple(axis.distribution for axis in axes),
         )

@@ -10,8 +10,8 @@ from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, ModelError, UnsupportedModelError
 from cuexplain.explain.mixer import Mixer
 from cuexplain.local.sampling import check_number
-from cuexplain.models import libraries
 from cuexplain.models.predictor import Predictor
+from cuexplain.models.returned import as_labels, as_matrix
 
 _MOST_LABELS = 100  # a function with more distinct whole numbers is taken for a regressor
 
@@ -25,11 +25,11 @@ class Outcome(NamedTuple):
     text: str
 
 
-class Decision:
+class Outcomes:
     """Reduces a model to one number for each row, its *response*: a class's code, or its output."""
 
     def __init__(
-        self, model: Any, predictor: Predictor, threshold: float | None, tolerance: float | None
+        self, predictor: Predictor, threshold: float | None, tolerance: float | None
     ) -> None:
         if threshold is not None and tolerance is not None:
             raise InputError("Pass threshold= or tolerance=, not both.")
@@ -37,26 +37,26 @@ class Decision:
         self.tolerance = None if tolerance is None else check_number("tolerance", tolerance, 0)
         self._is_numeric = threshold is not None or tolerance is not None
         self._predictor = predictor
-        self.labels: list[Any] = []  # the text labels seen so far; a code is a position here
-        self._classes: list[Any] | None = None
-        estimator: Any = predictor.estimator
-        if not self._is_numeric and libraries.is_a(estimator, "RegressorMixin"):
+        model = predictor.model
+        if not self._is_numeric and model.is_regressor:
             raise _needs_range()
-        if not self._is_numeric and hasattr(model, "predict") and predictor.method != "predict":
-            # Its own predict may use a tuned threshold, and so differ from the likeliest class.
-            called = estimator if libraries.is_a(estimator, "Booster") else estimator.predict
-            self._predictor = Predictor(called, is_gpu_model=predictor.is_gpu_model)
+        # The labels seen so far; a code is a position here.
+        self.labels: list[Any] = [] if self._is_numeric else list(model.decisions or ())
 
     def __call__(self, rows: Any) -> Any:
+        predictor, model = self._predictor, self._predictor.model
         if self._is_numeric:
-            return self._predictor(rows)
-        output = self._predictor.unchecked(rows)
-        is_text = getattr(getattr(output, "dtype", None), "kind", "O") in "OUST"
-        if is_text and not hasattr(output, "detach"):
-            output = np.asarray(output.to_pandas() if hasattr(output, "to_pandas") else output)
-            if output.size == rows.shape[0] and isinstance(output.flat[0], (str, bytes)):
-                return self._codes(output.ravel())
-        return Predictor(lambda rows: output, is_gpu_model=False)(rows)
+            return predictor(rows)
+        # A model's own predict may use a tuned threshold, and so differ from the likeliest class.
+        decides = model.decisions is not None or (not model.bound_method and model.has("predict"))
+        found = (
+            model.decide(rows) if decides else as_labels(predictor.unchecked(rows), rows.shape[0])
+        )
+        if decides and found.ndim > 1:
+            raise _several_outputs(found.shape[1])
+        if model.decisions is not None or (found.ndim == 1 and isinstance(found[0], (str, bytes))):
+            return self._codes(found)
+        return as_matrix(found, rows.shape[0])
 
     def _codes(self, labels: np.ndarray) -> np.ndarray:
         codes = np.full(len(labels), -1.0)
@@ -64,7 +64,7 @@ class Decision:
             codes[labels == label] = code
         if (codes < 0).any():
             new = set(labels[codes < 0].tolist())
-            if not all(isinstance(label, (str, bytes)) for label in new):
+            if len({isinstance(label, (str, bytes)) for label in [*new, *self.labels]}) > 1:
                 raise ModelError("The model returned text for some rows only. Label every row.")
             self.labels += sorted(new)
             return self._codes(labels)
@@ -72,28 +72,19 @@ class Decision:
 
     def responses(self, mixer: Mixer, matrix: np.ndarray) -> np.ndarray:
         outputs = to_host(mixer.calling(self).predict(matrix))
-        if outputs.shape[1] == 1:
-            return outputs[:, 0]
-        if self._is_numeric and outputs.shape[1] == len(self._predictor.classes or ()) == 2:
-            return outputs[:, 1]
-        names = self._predictor.output_names(outputs.shape[1])
-        has_several_targets = names is None and hasattr(self._predictor.estimator, "classes_")
-        if self._is_numeric or has_several_targets:
-            raise UnsupportedModelError(
-                f"The model has {outputs.shape[1]} outputs. Pass a function that returns the one "
-                "for which you want a rule."
-            )
-        self._classes = names or [*range(outputs.shape[1])]
-        return outputs.argmax(axis=1).astype(np.float64)
+        output = self._predictor.output(outputs.shape[1])
+        if output.count == 1 or (self._is_numeric and output.is_binary):
+            return outputs[:, -1]
+        if self._is_numeric:
+            raise _several_outputs(output.count)
+        self.labels = output.labels
+        return output.winners(outputs).astype(np.float64)
 
     def settle(self, responses: np.ndarray) -> None:
         """Tell from the background's responses whether a single output is a class or a score."""
-        predictor = self._predictor
-        if self._is_numeric or self.labels or self._classes:
+        if self._is_numeric or self.labels:
             return
-        if predictor.classes is not None and predictor.method == "predict":
-            return
-        if predictor.method == "decision_function":
+        if self._predictor.method == "decision_function":
             self.threshold = 0.0
         elif (responses != np.rint(responses)).any():
             if responses.min() < 0 or responses.max() > 1:
@@ -112,12 +103,16 @@ class Decision:
                 return Outcome(-np.inf, self.threshold, response, f"prediction <= {self.threshold}")
             above = float(np.nextafter(self.threshold, np.inf))
             return Outcome(above, np.inf, response, f"prediction > {self.threshold}")
-        if names := self.labels or self._classes:
-            label = names[int(response)]
-        else:
-            label = int(response) if response.is_integer() else response
-            label = next((own for own in self._predictor.classes or () if own == label), label)
+        label: Any = int(response) if response.is_integer() else response
+        label = self.labels[label] if self.labels else label
         return Outcome(response, response, label, f"prediction = {label}")
+
+
+def _several_outputs(count: int) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"The model has {count} outputs. Pass a function that returns the one for which you want "
+        "a rule."
+    )
 
 
 def _needs_range() -> UnsupportedModelError:

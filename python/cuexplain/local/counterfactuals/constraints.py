@@ -12,7 +12,7 @@ import numpy as np
 
 from cuexplain.core.errors import InputError, InputTypeError, check_choice, listing
 from cuexplain.data.columns import positions_in
-from cuexplain.data.players import pick_column
+from cuexplain.data.features import Features
 from cuexplain.data.schema import Field, Schema
 from cuexplain.data.table import FrameTable, Table
 from cuexplain.kernels.counterfactual_cells import distances
@@ -57,7 +57,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Room:
+class RowConstraints:
     """One row's options: a column takes a value from ``low`` to ``high``, or stays if it may.
 
     ``low`` is above ``high`` where it can only stay. ``start`` is the nearest allowed row.
@@ -75,13 +75,13 @@ class Room:
         return (rows != self.origin) & (rows == rows)
 
 
-class Space:
+class Constraints:
     """The constraints of an explainer, checked against its data."""
 
     def __init__(
         self,
         table: Table,
-        labels: list[str],
+        features: Features,
         schema: Schema,
         data: np.ndarray,
         weights: np.ndarray,
@@ -93,7 +93,7 @@ class Space:
         coded: list[int],
         continuous: Any,
     ) -> None:
-        self.labels, self.fields = labels, schema.fields
+        self.labels, self.fields, self._position = features.labels, schema.fields, features.position
         self.is_categorical = np.array([field.is_categorical for field in self.fields])
         self.is_categorical |= self._flags(categorical)
         self.is_categorical[coded] = True
@@ -106,7 +106,7 @@ class Space:
         width = table.n_columns
         self.low, self.high, self.centre, self.step, self.weight = np.zeros((5, width))
         self.choices: dict[int, np.ndarray] = {}
-        self.limits: dict[int, tuple[float, float]] = {}  # ranges as given, with their open ends
+        self.ranges: dict[int, tuple[float, float]] = {}  # ranges as given, with their open ends
         for column in range(width):
             self._describe(column, data[:, column], weights, bool(is_continuous[column]))
         self.direction, self.has_range = np.zeros(width, np.int64), np.zeros(width, bool)
@@ -125,13 +125,13 @@ class Space:
         flags = np.zeros(len(self.labels), bool)
         is_one = isinstance(columns, str) or not isinstance(columns, Iterable)
         for key in () if columns is None else [columns] if is_one else columns:
-            flags[pick_column(self.labels, key)] = True
+            flags[self._position(key)] = True
         return flags
 
     def _entries(self, name: str, given: Any) -> list[tuple[int, Any]]:
         if given is not None and not isinstance(given, Mapping):
             raise InputTypeError(f"{name} must be a dict with columns as its keys.")
-        entries = {pick_column(self.labels, key): value for key, value in (given or {}).items()}
+        entries = {self._position(key): value for key, value in (given or {}).items()}
         if len(entries) < len(given or {}):
             raise InputError(f"{name} gives a column both by name and by position. Give it once.")
         return list(entries.items())
@@ -195,11 +195,11 @@ class Space:
                 f"Column {name!r} holds whole numbers, and its range has none. Widen the range, "
                 "or list the column in continuous."
             )
-        self.limits[column] = low, high
+        self.ranges[column] = low, high
         self.low[column] = low if np.isfinite(low) else min(self.low[column], high)
         self.high[column] = high if np.isfinite(high) else max(self.high[column], low)
 
-    def room(self, origin: np.ndarray, is_single: np.ndarray, row: int) -> Room:
+    def for_row(self, origin: np.ndarray, is_single: np.ndarray, row: int) -> RowConstraints:
         """Raises if the constraints leave a column of this row no value at all."""
         for column in np.flatnonzero(self.direction).tolist():
             levels = self.fields[column].levels
@@ -220,7 +220,7 @@ class Space:
                 may_stay[column] = origin[column] in self.choices[column]
             else:
                 may_stay[column] = (
-                    self.limits[column][0] <= origin[column] <= self.limits[column][1]
+                    self.ranges[column][0] <= origin[column] <= self.ranges[column][1]
                 )
         if (clash := is_stuck & ~may_stay).any():
             column = int(clash.argmax())
@@ -234,17 +234,17 @@ class Space:
             choices = self.choices[column]
             start[column] = choices[np.searchsorted(choices, low[column])]
         low, high = np.where(is_stuck, np.inf, low), np.where(is_stuck, -np.inf, high)
-        return Room(origin, start, low, high, may_stay, grid)
+        return RowConstraints(origin, start, low, high, may_stay, grid)
 
-    def project(self, room: Room, rows: np.ndarray) -> np.ndarray:
+    def project(self, limits: RowConstraints, rows: np.ndarray) -> np.ndarray:
         """``rows`` with every cell that breaks a constraint moved to where it does not."""
-        inside = np.clip(room.grid.nearest(rows), room.low, room.high)
-        keep = (rows == room.origin) | (rows != rows) | (room.low > room.high)
+        inside = np.clip(limits.grid.nearest(rows), limits.low, limits.high)
+        keep = (rows == limits.origin) | (rows != rows) | (limits.low > limits.high)
         for column, choices in self.choices.items():
             values = inside[:, column] = rows[:, column]
-            is_inside = (values >= room.low[column]) & (values <= room.high[column])
+            is_inside = (values >= limits.low[column]) & (values <= limits.high[column])
             keep[:, column] |= ~(is_inside & np.isin(values, choices))
-        return np.where(keep, room.start, inside)
+        return np.where(keep, limits.start, inside)
 
     def distances(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
         return distances(np.ascontiguousarray(rows), np.ascontiguousarray(origin), self.weight)

@@ -1,0 +1,57 @@
+"""Handing rows of any table to a live model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cuexplain.core.errors import require
+from cuexplain.data.schema import Schema, cell_values
+from cuexplain.data.table import FrameTable, SparseTable, Table
+from cuexplain.models.ensemble import Ensemble
+
+
+def for_booster(table: Table, trees: Any) -> Any:
+    """The user's own rows where XGBoost and LightGBM take their kind, and else our codes for them.
+
+    We read more than they do: text for a category, nullable dtypes, and frames that are not
+    pandas's, whose categories a library may take by code where we take them by name.
+    """
+    if not isinstance(trees, Ensemble):
+        return table.native
+    inputs = trees.inputs
+    if not isinstance(table, FrameTable):
+        is_taken = table.is_numeric
+    elif not table.is_pandas_like or table.is_numeric:
+        is_taken = table.is_pandas_like and not inputs.levels
+    else:
+        dtypes = table.native.dtypes.tolist()
+        is_taken = all(
+            dtype.name == "category"
+            or (isinstance(dtype, np.dtype) and dtype.kind != "O" and position not in inputs.levels)
+            for position, dtype in enumerate(dtypes)
+        )
+    if is_taken:
+        return table.native
+    matrix, places = inputs.matrix(table, np.unique(inputs.feature_column, return_index=True)[1])
+    return np.ascontiguousarray(matrix[:, places])
+
+
+def for_sklearn(table: Table, names: tuple[str, ...] | None) -> Any:
+    """Rows that have names if and only if the estimator has, so that it does not warn."""
+    table = table.on_host()
+    if isinstance(table, SparseTable):
+        return table.native
+    if not isinstance(table, FrameTable):
+        frame = names and require("pandas").DataFrame(table.native, columns=names).infer_objects()
+        return table.native if names is None else frame
+    if names is None and table.is_numeric:
+        return table.numbers()
+    if names is None:
+        schema = Schema.of(table)
+        return cell_values(schema.encode(table), schema.fields)
+    if table.is_pandas_like:
+        return table.native.set_axis(list(names), axis=1)
+    is_polars = table.frame.implementation.is_polars()
+    return table.native if is_polars and table.is_numeric else table.frame.to_pandas()
