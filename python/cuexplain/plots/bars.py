@@ -10,7 +10,7 @@ import numpy as np
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, InputTypeError
 from cuexplain.explain.explanation import Explanation
-from cuexplain.plots import canvas, text
+from cuexplain.plots import canvas, wording
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import Attributions, Ranking, attributions, explanation_of
 
@@ -110,7 +110,9 @@ def _write_lengths(
         ax.errorbar(lengths[has], y[has], xerr=spread[has], fmt="none", ecolor=canvas.SLATE)
     for row, length, reach in zip(y, lengths, np.nan_to_num(spread), strict=True):
         side = -1 if length < 0 else 1
-        canvas.note(ax, text.number(length, span, signed=signed), length + side * reach, row, side)
+        canvas.note(
+            ax, wording.number(length, span, signed=signed), length + side * reach, row, side
+        )
     ax.margins(x=0.2 if (lengths < 0).any() else 0.12)
     canvas.rule(ax)
 
@@ -142,7 +144,7 @@ def importance(
     has_sign = bool((lengths < 0).any())
     axes.barh(rows, lengths, 0.72, color=canvas.sign_colors(lengths) if has_sign else canvas.BLUE)
     _write_lengths(axes, rows, lengths, spread[shown], np.nanmax(abs(lengths)), has_sign)
-    canvas.name_rows(axes, text.short_names([names[position] for position in shown]))
-    canvas.label(axes, x=text.printable(result.scale))
+    canvas.name_rows(axes, wording.short_names([names[position] for position in shown]))
+    canvas.label(axes, x=wording.printable(result.scale))
     cut = f", top {len(shown)} of {len(names):,}" if len(shown) < len(names) else ""
-    return canvas.finish(axes, ax, show, title or text.sentence(result.method) + cut)
+    return canvas.finish(axes, ax, show, title or wording.sentence(result.method) + cut)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cuexplain.core.errors import require
-from cuexplain.plots import text
+from cuexplain.plots import wording
 
 Axes: TypeAlias = Any
 
@@ -45,7 +45,7 @@ def start(ax: Axes | None, height: float = 4.4, width: float = WIDTH) -> Axes:
 
 def finish(ax: Axes, given: Axes | None, show: bool | None, title: str | None = None) -> Axes:
     if title is not None:
-        text.literal(ax.set_title(title))
+        wording.literal(ax.set_title(title))
     if show or (show is None and given is None):
         library("pyplot").show()
     return ax
@@ -54,14 +54,14 @@ def finish(ax: Axes, given: Axes | None, show: bool | None, title: str | None = 
 def label(ax: Axes, x: str | None = None, y: str | None = None) -> None:
     for setter, words in ((ax.set_xlabel, x), (ax.set_ylabel, y)):
         if words is not None:
-            text.literal(setter(words))
+            wording.literal(setter(words))
 
 
 def name_ticks(axis: Any, names: Sequence[str], positions: Any = None) -> None:
     axis.set_ticks(np.arange(len(names)) if positions is None else positions, names)
     labels = axis.get_majorticklabels()
-    text.literal(*labels)
-    if axis.axis_name == "x" and len(names) * max(map(text.width, names), default=0) > 45:
+    wording.literal(*labels)
+    if axis.axis_name == "x" and len(names) * max(map(wording.width, names), default=0) > 45:
         for tick in labels:
             tick.set(rotation=90 if len(names) > 16 else 40, rotation_mode="anchor", ha="right")
             tick.set(va="center" if len(names) > 16 else "top")
@@ -83,7 +83,7 @@ def note(ax: Axes, words: str, x: float, y: float, side: int = 1, **style: Any) 
     """Small text just right of a point, or left of it if ``side`` is negative."""
     style = {"ha": "left" if side > 0 else "right", "va": "center", "fontsize": "small"} | style
     written = ax.annotate(words, (x, y), (4 * side, 0), textcoords="offset points", **style)
-    text.literal(written)
+    wording.literal(written)
     return written
 
 
@@ -100,12 +100,12 @@ def legend(
     key = ax.legend(
         handles, ["."] * len(entries), frameon=False, fontsize="small", handletextpad=0.1, **place
     )
-    names = text.short_names([name for name, _, _ in entries], 24)
+    names = wording.short_names([name for name, _, _ in entries], 24)
     for written, name in zip(key.get_texts(), names, strict=True):
         written.set_text(name)
     if title is not None:
-        key.set_title(text.short(title, 24), {"size": "small"})
-    text.literal(*key.get_texts(), key.get_title())
+        key.set_title(wording.short(title, 24), {"size": "small"})
+    wording.literal(*key.get_texts(), key.get_title())
 
 
 def color_bar(ax: Axes, mappable: Any, title: str) -> Any:

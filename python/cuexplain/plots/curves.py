@@ -8,7 +8,7 @@ import numpy as np
 
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, InputTypeError
-from cuexplain.plots import canvas, encodings, text
+from cuexplain.plots import canvas, encodings, wording
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import output_position, scale_label
 from cuexplain.plots.thinning import sample_rows
@@ -48,7 +48,9 @@ def effect(
             curves = None if curves is None else curves[..., position]
     elif output is not None:
         raise InputError(f"This result has one output, so output={output!r} is not in it.")
-    scale = text.sentence(scale_label(result.scale, chosen)) + ", centered" * bool(result.centered)
+    scale = wording.sentence(scale_label(result.scale, chosen)) + ", centered" * bool(
+        result.centered
+    )
     grids = result.grid if count == 2 else (result.grid,)
     axes = canvas.start(ax)
     places = [
@@ -75,19 +77,19 @@ def effect(
         if labels is not None:
             canvas.legend(axes, [(n, canvas.series_color(p), "s") for p, n in enumerate(labels)])
         axes.grid(axis="y", color=canvas.FAINT, linewidth=0.5)
-        canvas.label(axes, y=text.wrapped(scale, 40))
-    return canvas.finish(axes, ax, show, title or text.sentence(result.method))
+        canvas.label(axes, y=wording.wrapped(scale, 40))
+    return canvas.finish(axes, ax, show, title or wording.sentence(result.method))
 
 
 def _mark(
     axis: Any, name: Any, grid: Any, is_categorical: bool, distribution: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Label one feature's axis. Returns places along it, and which grid points stand there."""
-    grid, name = to_host(grid), text.short(name, 50)
+    grid, name = to_host(grid), wording.short(name, 50)
     if is_categorical:
         shares = to_host(distribution)
         kept = np.sort(np.argsort(-shares, kind="stable")[:_MOST_LEVELS])
-        levels = text.short_names([text.cell(grid[position]) for position in kept], 18)
+        levels = wording.short_names([wording.cell(grid[position]) for position in kept], 18)
         levels = [
             f"{level} ({share:.0%})" for level, share in zip(levels, shares[kept], strict=True)
         ]
@@ -137,7 +139,7 @@ def _draw_map(
         reach = np.nanmax(abs(cells)) or 1
         style = {"cmap": canvas.negative_to_positive(), "vmin": -reach, "vmax": reach}
     mesh = ax.pcolormesh(_edges(x), _edges(y), cells, rasterized=True, **style)
-    canvas.color_bar(ax, mesh, text.wrapped(scale, 40))
+    canvas.color_bar(ax, mesh, wording.wrapped(scale, 40))
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from cuexplain.data.columns import as_levels
 from cuexplain.data.schema import Field, Schema
 from cuexplain.data.table import as_table
 from cuexplain.explain.explanation import Explanation
-from cuexplain.plots import canvas, encodings, text
+from cuexplain.plots import canvas, encodings, wording
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import Attributions, Feature, attributions, explanation_of
 from cuexplain.plots.thinning import sample_rows, thinned
@@ -80,7 +80,7 @@ def scatter(
         low, high = axes.get_ylim()
         placed.mark(axes)
         axes.set_ylim(encodings.bound(ymin, y, low), encodings.bound(ymax, y, high))
-        canvas.label(axes, y=ylabel or text.wrapped(given.axis_label, 34))
+        canvas.label(axes, y=ylabel or wording.wrapped(given.axis_label, 34))
     canvas.finish(panels[0], ax, show, title)
     return panels[0] if len(panels) == 1 else np.array(panels)
 
@@ -167,7 +167,7 @@ def _draw_by_feature(
     ax: Axes, x: np.ndarray, y: np.ndarray, paint: Feature, cmap: Any, dots: dict[str, Any]
 ) -> None:
     absent = np.isnan(paint.numbers)
-    keys = [(text.MISSING, canvas.GREY, "x")] * bool(absent.any())
+    keys = [(wording.MISSING, canvas.GREY, "x")] * bool(absent.any())
     if keys:
         ax.scatter(x[absent], y[absent], color=canvas.GREY, marker="x", **dots | {"linewidth": 0.6})
     x, y, paint = x[~absent], y[~absent], Feature(paint.name, paint.numbers[~absent], paint.field)
@@ -185,7 +185,7 @@ def _draw_by_feature(
     low, high = encodings.color_range(numbers)
     shade = {"cmap": canvas.low_to_high(cmap), "vmin": low, "vmax": high}
     drawn = ax.scatter(x, y, c=np.clip(numbers, low, high), **shade, **dots)
-    bar = canvas.color_bar(ax, drawn, text.short(paint.name, 36) + unit)
+    bar = canvas.color_bar(ax, drawn, wording.short(paint.name, 36) + unit)
     if encodings.is_date(paint.field.time_dtype):
         encodings.date_ticks(bar.ax.yaxis, low, high)
     if keys:

@@ -11,7 +11,7 @@ import numpy as np
 
 from cuexplain.core.errors import InputError
 from cuexplain.data.schema import Field
-from cuexplain.plots import canvas, text
+from cuexplain.plots import canvas, wording
 from cuexplain.plots.inputs import Feature, descending
 from cuexplain.plots.thinning import sample_rows
 
@@ -25,12 +25,12 @@ def level_groups(feature: Feature, limit: int) -> tuple[np.ndarray, list[str]]:
     counts = np.bincount(codes[known], minlength=1)
     present = descending(counts)[: np.count_nonzero(counts)]
     kept = np.sort(present if len(present) <= limit else present[: limit - 1])
-    names = [text.cell(feature.field.value(code)) for code in kept]
+    names = [wording.cell(feature.field.value(code)) for code in kept]
     group_of_code = np.full(len(counts) + 1, len(kept))
     group_of_code[kept] = np.arange(len(kept))
     names += [f"{len(present) - len(kept):,} others"] * (len(kept) < len(present))
     group_of_code[-1] = len(names)
-    return group_of_code[codes], names + [text.MISSING] * (not known.all())
+    return group_of_code[codes], names + [wording.MISSING] * (not known.all())
 
 
 def measured(values: np.ndarray) -> tuple[np.ndarray, str]:
@@ -103,8 +103,8 @@ def _place_categories(feature: Feature, y: np.ndarray, hist: bool) -> Placement:
 
     def mark(ax: canvas.Axes) -> None:
         slots = np.arange(len(names))
-        canvas.name_ticks(ax.xaxis, text.short_names([names[group] for group in order], 18))
-        canvas.label(ax, x=text.short(feature.name, 50))
+        canvas.name_ticks(ax.xaxis, wording.short_names([names[group] for group in order], 18))
+        canvas.label(ax, x=wording.short(feature.name, 50))
         ax.hlines(means[order], slots - 0.4, slots + 0.4, canvas.SLATE, linewidth=1.5, zorder=3)
         if hist:
             _floor(ax, np.arange(len(names) + 1) - 0.5, counts[order])
@@ -126,7 +126,7 @@ def _place_numbers(feature: Feature, limits: tuple[Any, Any], hist: bool) -> Pla
     outside = known & ((x < low) | (x > high))
 
     def mark(ax: canvas.Axes) -> None:
-        canvas.label(ax, x=text.short(feature.name, 50) + unit)
+        canvas.label(ax, x=wording.short(feature.name, 50) + unit)
         ax.set_xlim(low - 0.06 * span, high + 0.06 * span)
         if is_date(feature.field.time_dtype) and known.any():
             date_ticks(ax.xaxis, low, high)
@@ -143,7 +143,7 @@ def _place_numbers(feature: Feature, limits: tuple[Any, Any], hist: bool) -> Pla
                 [
                     "not finite"
                     if np.isinf(x).any()
-                    else text.MISSING
+                    else wording.MISSING
                     if known.any()
                     else "no value"
                 ],

@@ -8,7 +8,7 @@ import numpy as np
 
 from cuexplain.core.errors import InputError
 from cuexplain.explain.explanation import Explanation
-from cuexplain.plots import canvas, text
+from cuexplain.plots import canvas, wording
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import (
     Ranking,
@@ -71,11 +71,11 @@ def heatmap(
     axes.stairs(line, edges, baseline=None, color=canvas.SLATE, linewidth=1.2)
     labels = ranking.labels(given.names)
     canvas.name_rows(axes, labels)
-    summary = f"Total\n{text.number(low, high - low)} to {text.number(high, high - low)}"
+    summary = f"Total\n{wording.number(low, high - low)} to {wording.number(high, high - low)}"
     canvas.name_ticks(axes.yaxis, [*labels, summary], [*range(len(labels)), -1.6])
     axes.set_ylim(len(cells) - 0.5, -2.6)
     axes.locator_params(axis="x", integer=True)
-    canvas.color_bar(axes, image, text.wrapped(given.axis_label, 45))
+    canvas.color_bar(axes, image, wording.wrapped(given.axis_label, 45))
     how = "Rows, sorted by total" if instance_order is None else "Rows"
     runs = f" (means of about {len(order) / len(totals):,.0f})" * (len(order) >= 2 * len(totals))
     canvas.label(axes, x=how + runs)
@@ -128,12 +128,12 @@ def interactions(
     if cells.shape[1] <= 14:
         for (row, column), value in np.ndenumerate(cells):
             ink = "white" if abs(value) > 0.65 * reach and not is_main[row, column] else "black"
-            words = text.number(value, 10 * max(abs(value), reach / 2))
+            words = wording.number(value, 10 * max(abs(value), reach / 2))
             axes.text(column, row, words, ha="center", va="center", fontsize="x-small", color=ink)
     canvas.name_ticks(axes.yaxis, down.labels(names))
     canvas.name_ticks(axes.xaxis, across.labels(partners))
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
     what = "Mean absolute interaction" if "row" in source.axes else "Interaction"
-    canvas.color_bar(axes, image, text.wrapped(f"{what}, in {scale}", 52))
+    canvas.color_bar(axes, image, wording.wrapped(f"{what}, in {scale}", 52))
     return canvas.finish(axes, ax, show, title)

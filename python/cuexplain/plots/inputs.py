@@ -17,7 +17,7 @@ from cuexplain.data.schema import Field
 from cuexplain.data.table import as_table
 from cuexplain.explain.explanation import Explanation
 from cuexplain.models.output import find_output, of_class
-from cuexplain.plots import text
+from cuexplain.plots import wording
 
 _CHUNK_CELLS = 1 << 18  # temporaries of this size stay in cache
 
@@ -63,7 +63,7 @@ class Attributions:
     @property
     def axis_label(self) -> str:
         if self.partner is not None:
-            return f"Interaction with {text.short(self.partner)}, in {self.scale}"
+            return f"Interaction with {wording.short(self.partner)}, in {self.scale}"
         return f"Contribution to {self.scale}"
 
     def column(self, position: int) -> np.ndarray:
@@ -114,7 +114,7 @@ class Attributions:
             if (feature := self.feature(position, slice(1))) is not None:
                 value = feature.field.value(feature.numbers[0])
                 # Not "missing": a group of columns has no value either.
-                shown = text.short(text.cell(value), 20)
+                shown = wording.short(wording.cell(value), 20)
                 labels[place] += " (no value)" if value is None else f" = {shown}"
         return labels
 
@@ -141,7 +141,7 @@ class Ranking:
 
     def labels(self, names: Sequence[str]) -> list[str]:
         others = f"{len(self.rest):,} other feature{'s' * (len(self.rest) > 1)}"
-        own = text.short_names([names[position] for position in self.shown])
+        own = wording.short_names([names[position] for position in self.shown])
         return own + [others] * bool(len(self.rest))
 
     def fold(self, values: np.ndarray) -> np.ndarray:
@@ -272,8 +272,8 @@ def output_position(labels: Sequence[Any], output: Any) -> int:
 
 
 def scale_label(scale: str, output: Any) -> str:
-    scale = text.printable(scale)
-    return scale if output is None else f"{scale} (output {text.short(output, 24)})"
+    scale = wording.printable(scale)
+    return scale if output is None else f"{scale} (output {wording.short(output, 24)})"
 
 
 def one_output(source: Explanation, output: Any) -> tuple[Explanation, str]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import InputError, check_choice
-from cuexplain.plots import canvas, text
+from cuexplain.plots import canvas, wording
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import Attributions, attributions, explanation_of, row_positions
 from cuexplain.plots.thinning import run_means, sample_rows
@@ -47,11 +47,11 @@ def waterfall(
     for row, (step, reach) in enumerate(zip(steps, spread, strict=True), 1):
         side = -1 if step < 0 else 1
         canvas.note(
-            axes, text.number(step, span, signed=True), stops[row] + side * reach, row, side
+            axes, wording.number(step, span, signed=True), stops[row] + side * reach, row, side
         )
     for row, stop in ((0, stops[0]), (len(stops), stops[-1])):
         axes.plot(stop, row, "o", color=canvas.SLATE, markersize=5)
-        canvas.note(axes, " " + text.number(stop, span), stop, row, fontweight="bold")
+        canvas.note(axes, " " + wording.number(stop, span), stop, row, fontweight="bold")
     first = "Start" if given.base is None else "Base value"
     canvas.name_rows(axes, [first, *given.row_labels(ranking), "Total"])
     for tick in axes.get_yticklabels()[:: len(stops)]:
@@ -106,12 +106,12 @@ def _force_row(ax: Axes, given: Attributions, max_display: int | None, link: str
         for lane, (position, tip) in enumerate(zip(pushing[::-1], tips[::-1], strict=True)):
             x, y = tip - steps[position] / 2, -1.0 - 0.62 * lane
             ax.plot([x, x], [-0.45, y], color=paint, linewidth=0.7)
-            words = f"{labels[position]}  {text.number(steps[position], span, signed=True)}"
+            words = f"{labels[position]}  {wording.number(steps[position], span, signed=True)}"
             canvas.note(ax, words, x, y, -side, color=paint)
         depth = max(depth, len(pushing))
     for x, name, weight in ((base, "Base value", "normal"), (total, "Total", "bold")):
         side = 1 if x > min(base, total) or (name == "Total" and base == total) else -1
-        shown = text.number(x, span) if link == "identity" else text.number(_probability(x))
+        shown = wording.number(x, span) if link == "identity" else wording.number(_probability(x))
         ax.plot([x, x], [0.45 if name != "Total" else -0.45, 1.3], color=canvas.SLATE, linewidth=1)
         canvas.note(ax, f"{name} {shown}", x, 1.05, side, fontweight=weight)
     ax.use_sticky_edges = False
@@ -209,7 +209,7 @@ def _given(first: Any, values: Any, data: Any, names: Any, output: Any, link: st
 def _total_label(given: Attributions) -> str:
     if given.base is None:
         return f"Summed contributions to {given.scale}"
-    return text.sentence(given.scale)
+    return wording.sentence(given.scale)
 
 
 def _probability(log_odds: float) -> float:

@@ -18,7 +18,7 @@ import numpy as np
 from cuexplain.core.errors import check_count, require
 from cuexplain.core.files import replacing
 from cuexplain.explain.explanation import Explanation
-from cuexplain.plots import canvas, text
+from cuexplain.plots import canvas, wording
 from cuexplain.plots.dependence import scatter
 from cuexplain.plots.inputs import Attributions, attributions, descending, explanation_of, mean_abs
 from cuexplain.plots.predictions import waterfall
@@ -96,7 +96,7 @@ def report(
 
 
 def _escape(value: Any) -> str:
-    return html.escape(text.printable(value))
+    return html.escape(wording.printable(value))
 
 
 def _outputs(source: Explanation, output: Any) -> list[Any]:
@@ -121,11 +121,11 @@ def _facts(
         facts["Outputs shown"] = f"{len(outputs)} of {source.size('output'):,}"
     elif given.base is not None:
         name = "Mean base value" if np.ptp(given.base) else "Base value"
-        facts[name] = text.number(given.base.mean(), given.mean_abs.max())
+        facts[name] = wording.number(given.base.mean(), given.mean_abs.max())
     if given.errors is not None and len(outputs) == 1:
-        facts["Mean standard error"] = text.number(float(given.errors.mean()))
+        facts["Mean standard error"] = wording.number(float(given.errors.mean()))
     if source.scores is not None:
-        facts["Mean surrogate R²"] = text.number(float(np.mean(source.scores)))
+        facts["Mean surrogate R²"] = wording.number(float(np.mean(source.scores)))
     items = "".join(f"<div><dt>{k}</dt><dd>{_escape(v)}</dd></div>" for k, v in facts.items())
     links = "".join(f'<a href="#output-{p}">Output {_escape(o)}</a>' for p, o in enumerate(outputs))
     return (
@@ -161,7 +161,7 @@ def _sections(
         one = given.take(slice(row, row + 1))
         name = f"row {row:,}" + " of the sample" * is_sample
         if source.index is not None and "row" in source.axes:
-            name = f"row {text.short(source.index[row], 60)}"
+            name = f"row {wording.short(source.index[row], 60)}"
         height = canvas.height_of(min(9, len(given.names)) + 2, 0.26)
         about = "Waterfall plot from the base value to the row's total"
         rows.append(_figure(f"{why}: {name}", about, height, partial(waterfall, one, 9)))
@@ -180,9 +180,9 @@ def _importance_tables(given: Attributions, max_display: int) -> str:
         signed = f'class="{way}" style="margin-left:{left:.1f}%;width:{half:.1f}%"'
         return (
             f'<tr><th scope="row"><bdi>{_escape(given.names[position])}</bdi></th>'
-            f'<td><div><span>{text.number(size, top)}</span><div class="track">'
+            f'<td><div><span>{wording.number(size, top)}</span><div class="track">'
             f'<i class="size" style="width:{100 * size / top:.1f}%"></i></div></div></td>'
-            f"<td><div><span>{text.number(mean, top / 10, signed=True)}</span>"
+            f"<td><div><span>{wording.number(mean, top / 10, signed=True)}</span>"
             f'<div class="track signed"><i {signed}></i></div></div></td></tr>'
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import check_count
-from cuexplain.plots import canvas, text
+from cuexplain.plots import canvas, wording
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.encodings import shades
 from cuexplain.plots.inputs import Attributions, Ranking, attributions, explanation_of
@@ -67,7 +67,7 @@ def beeswarm(
             continue
         is_shaded = True
         if np.isnan(shade).any():
-            keys[text.MISSING] = (text.MISSING, canvas.PALE, "o")
+            keys[wording.MISSING] = (wording.MISSING, canvas.PALE, "o")
         axes.scatter(x, y, color=cmap(shade), linewidth=0, **dots)
     if log_scale:
         axes.set_xscale("symlog")
@@ -134,7 +134,7 @@ def violin(
             colors = cmap(density(bins[known], shade[known]) / np.maximum(weight, 1e-300))
             if (mostly_missing := weight < everyone / 2).any():
                 colors[mostly_missing] = to_rgba(canvas.PALE)
-                keys[text.MISSING] = ("mostly missing", canvas.PALE, "s")
+                keys[wording.MISSING] = ("mostly missing", canvas.PALE, "s")
         half = np.interp(np.arange(count + 1) - 0.5, np.arange(count), everyone)
         half *= 0.42 / half.max()
         edges = np.tile(np.linspace(low, high, count + 1), (2, 1))
@@ -184,7 +184,7 @@ def histogram(
                 reach = edges[part.start : part.stop + 1]
                 axes.stairs(tops[part], reach, baseline=floor, fill=True, color=paint)
     if not is_stack:
-        name = text.short(given.names[0])
+        name = wording.short(given.names[0])
         canvas.label(axes, f"Contribution of {name} to {given.scale}", "Rows")
     return canvas.finish(axes, ax, show, title)
 
