@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from cuexplain import dask as dask
     from cuexplain import plots as plots
+    from cuexplain.compat.plots import dependence_plot as dependence_plot
+    from cuexplain.compat.plots import summary_plot as summary_plot
     from cuexplain.core.errors import CuexplainError as CuexplainError
     from cuexplain.core.errors import DeviceWarning as DeviceWarning
     from cuexplain.data.background import Background as Background
@@ -33,8 +35,6 @@ if TYPE_CHECKING:
     from cuexplain.local.anchors import AnchorExplainer as AnchorExplainer
     from cuexplain.local.counterfactuals import CounterfactualExplainer as CounterfactualExplainer
     from cuexplain.local.lime import LimeExplainer as LimeExplainer
-    from cuexplain.plots import dependence_plot as dependence_plot
-    from cuexplain.plots import summary_plot as summary_plot
     from cuexplain.plots.report import report as report
     from cuexplain.production.drift import DriftMonitor as DriftMonitor
     from cuexplain.production.pipeline import ExplanationPipeline as ExplanationPipeline
@@ -74,8 +74,8 @@ _HOMES = {
     "AnchorExplainer": "local.anchors",
     "CounterfactualExplainer": "local.counterfactuals",
     "LimeExplainer": "local.lime",
-    "dependence_plot": "plots",
-    "summary_plot": "plots",
+    "dependence_plot": "compat.plots",
+    "summary_plot": "compat.plots",
     "report": "plots.report",
     "DriftMonitor": "production.drift",
     "ExplanationPipeline": "production.pipeline",

@@ -150,8 +150,8 @@ def test_other_scripts_get_a_font_that_has_them():
         (lambda e: plots.scatter(e[:, 0], color=e[:1, 1]), "each of the 2 rows"),
         (lambda e: plots.scatter(e[:, 0], color="income"), "not a colour"),
         (lambda e: plots.beeswarm(e.replaced(values=e.values * np.nan)), "not all finite"),
-        (lambda e: plots.dependence_plot("incom", e), "Did you mean 'income'"),
-        (lambda e: plots.summary_plot(e.values, np.ones((3, 3))), "data has shape"),
+        (lambda e: cuexplain.dependence_plot("incom", e), "Did you mean 'income'"),
+        (lambda e: cuexplain.summary_plot(e.values, np.ones((3, 3))), "data has shape"),
     ],
 )
 def test_errors_say_what_to_do(call, message, small):

@@ -14,7 +14,6 @@ from cuexplain.plots.bars import bar, importance
 from cuexplain.plots.curves import effect
 from cuexplain.plots.dependence import scatter
 from cuexplain.plots.grids import heatmap, interactions
-from cuexplain.plots.legacy import dependence_plot, summary_plot
 from cuexplain.plots.predictions import decision, force, waterfall
 from cuexplain.plots.spread import beeswarm, histogram, violin
 
@@ -22,7 +21,6 @@ __all__ = [
     "bar",
     "beeswarm",
     "decision",
-    "dependence_plot",
     "effect",
     "force",
     "heatmap",
@@ -30,7 +28,6 @@ __all__ = [
     "importance",
     "interactions",
     "scatter",
-    "summary_plot",
     "violin",
     "waterfall",
 ]

@@ -1,0 +1,1 @@
+"""Runs the explainers of shap itself on cuexplain."""
