@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from cuexplain import CuexplainError, Explanation, dependence_plot, plots, summary_plot
-from cuexplain.plots import text
+from cuexplain.plots import wording
 from tests.plots.reading import columns, dots, keys, pixels, rows, widths
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*non-interactive")
@@ -223,4 +223,4 @@ def test_importance_keeps_large_negative_values(cupy):
     ],
 )
 def test_numbers_keep_the_digits_that_matter(value, span, shown):
-    assert text.number(value, span) == shown
+    assert wording.number(value, span) == shown

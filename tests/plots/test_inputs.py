@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import cuexplain
 from cuexplain import CuexplainError, Explanation, plots
-from cuexplain.plots import text
+from cuexplain.plots import wording
 from tests.plots.reading import dots, keys, pixels, rows, widths
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*non-interactive")
@@ -119,12 +119,12 @@ def test_names_stay_text(draw, pyplot, bare):
 
 def test_long_names_stay_distinct():
     names = [f"{'customer_' * 5}{kind}{'_amount' * 5}" for kind in ("paid", "owed")]
-    assert len(set(text.short_names(names))) == 2
-    assert len(text.short(names[0])) <= 30
+    assert len(set(wording.short_names(names))) == 2
+    assert len(wording.short(names[0])) <= 30
 
 
 def test_other_scripts_get_a_font_that_has_them():
-    if text._family_with("年") is None:
+    if wording._family_with("年") is None:
         pytest.skip("no Chinese font is installed")
     ax = plots.bar(Explanation(np.ones((1, 2)), feature_names=["年収", "Доход"]))
     assert pixels(ax).std() > 0  # matplotlib warns of any letter that it cannot draw

@@ -32,7 +32,7 @@ class Page(HTMLParser):
 
 def test_report_states_what_was_explained(small, tmp_path, pyplot):
     e = small.replaced(method="TreeSHAP", background_size=100, index=pd.Index(["ann", "bob"]))
-    page = Page(report(e, tmp_path / "report.html", total_rows=5000))
+    page = Page(report(e, tmp_path / "report.html", total_rows=5000, rows=2))
     assert page.after("Method") + page.after("Scale") == ["TreeSHAP", "log-odds"]
     assert page.after("Background") + page.after("Rows") == ["100 rows", "2, a sample of 5,000"]
     assert page.after("Signed mean", 6) == ["income", "3.00", "−1.000", "age", "1.00", "0"]
@@ -46,7 +46,7 @@ def test_names_and_values_stay_text(tmp_path):
     name, value = "<script>$x$\"'</script>", "<i>&amp;年\x0b"
     X = pd.DataFrame({name: [value, value]}, index=["<u>", "<u>"])
     e = Explanation(np.ones((2, 1)), 0.0, X, method="<em>", scale="<s>")
-    page = Page(report(e, tmp_path / "report.html", title="</title><b>"))
+    page = Page(report(e, tmp_path / "report.html", title="</title><b>", rows=1))
     assert not page.tags & {"script", "u", "em", "s", "b"}
     assert name in page.words and page.words[0] == "</title><b>"
     assert f"{name} = <i>&amp;年" in "".join(page.pictures[-1].itertext())
@@ -54,7 +54,7 @@ def test_names_and_values_stay_text(tmp_path):
 
 def test_each_class_has_a_section(tmp_path):
     e = Explanation(np.arange(3.0).reshape(1, 1, 3), np.zeros(3), output_names=list("xyz"))
-    page = Page(report(e[0], tmp_path / "report.html"))
+    page = Page(report(e[0], tmp_path / "report.html", rows=1))
     assert [w[-1] for w in page.words if w.startswith("What matters most")] == list("xyz")
     assert len(page.pictures) == 3
 

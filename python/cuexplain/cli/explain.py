@@ -60,7 +60,8 @@ def explain_file(request: Request) -> None:
         if report and sample:
             if not n_rows:
                 raise InputError(f"{source.path} has no rows, so there is nothing to report.")
-            cuexplain.report(plan.explanation(sample), report, total_rows=n_rows)
+            sampled = plan.explanation(sample)
+            cuexplain.report(sampled, report, rows=request.report_rows, total_rows=n_rows)
     _print_notes(source, convert)
     if not request.quiet:
         written = " and ".join(str(path) for path in (request.output, request.report) if path)

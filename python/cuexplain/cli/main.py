@@ -52,6 +52,10 @@ def explain(
     report: Annotated[
         Path | None, _option("--report", "FILE.html", "Also write a report on a sample of rows.")
     ] = None,
+    report_rows: Annotated[
+        int | None,
+        _option("--report-rows", "N", "Let the report show N single rows, with their data."),
+    ] = None,
     model_output: Annotated[
         str, _option("--model-output", "SCALE", "raw, or probability (needs --background).")
     ] = "raw",
@@ -101,6 +105,7 @@ def explain(
         background=background,
         keep=tuple(keep or ()),
         report=report,
+        report_rows=report_rows,
         model_output=model_output,
         device=device,
         jobs=jobs,

@@ -17,6 +17,7 @@ class Request:
     background: Path | None
     keep: tuple[str, ...]
     report: Path | None
+    report_rows: int | None
     model_output: str
     device: str
     jobs: int | None
@@ -41,6 +42,8 @@ class Request:
             raise InputError("--model-output probability needs --background with training rows.")
         if self.output.suffix.lower() not in (".parquet", ".csv"):
             raise InputError(f"The output {self.output} must end in .parquet or .csv.")
+        if self.report_rows is not None and (self.report is None or self.report_rows < 1):
+            raise InputError("--report-rows needs --report, and a number of at least 1.")
         if self.report is not None:
             require("matplotlib", "plot")
             if os.path.realpath(self.report) == os.path.realpath(self.output):

@@ -132,14 +132,17 @@ class Plan:
         return Sample(min(_SAMPLE_ROWS, self.batch_rows))
 
     def explanation(self, sample: Sample) -> Explanation:
-        empty = self.empty
+        """Its rows are labelled by the first kept column, or else by their numbers."""
+        empty, rows, count = self.empty, sample.rows, len(self.features)
+        assert rows is not None
+        labels = np.array(rows[count].to_pylist(), object) if self.kept else sample.positions + 1
         return Explanation(
             sample.values,
             self.base_values if "output" in empty.axes else self.base_values[0],
-            sample.rows,
+            rows.select(range(count)),
             feature_names=empty.feature_names,
             output_names=empty.output_names,
-            index=sample.positions + 1,
+            index=labels,
             axes=empty.axes,
             method=empty.method,
             scale=empty.scale,
@@ -169,6 +172,7 @@ class Plan:
             write(pa.table([*kept, *by_column, *bases], schema=self.schema))
             if sample is not None:
                 positions = np.arange(start, start + len(rows))
+                rows = rows.append_column("", kept[0]) if kept else rows
                 sample.add(Sample(len(rows), rng.random(len(rows)), positions, rows, values))
 
         position = first_row

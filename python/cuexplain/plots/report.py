@@ -34,6 +34,7 @@ def report(
     explanation: Any,
     path: str | os.PathLike[str],
     *,
+    rows: int | None = None,
     title: str | None = None,
     total_rows: int | None = None,
     max_display: int = 12,
@@ -41,7 +42,7 @@ def report(
 ) -> Path:
     """Write importances, a beeswarm, dependence plots and notable rows as one HTML file.
 
-    The file appears whole or not at all. It shows the feature values of some rows.
+    The file appears whole or not at all. It shows single rows only if ``rows`` is given.
 
     Parameters
     ----------
@@ -76,6 +77,7 @@ def report(
             scale = source.scale if len(outputs) > 1 else given.scale
             body += [_facts(source, given, scale, total_rows if is_sample else None, outputs)]
         sections = _sections(given, source, max_display, 6 if len(outputs) == 1 else 2, is_sample)
+        sections = (s for s in sections if rows is not None or s[0] != "Notable rows")
         body += [f'<section id="output-{place}">']
         body += [f"<h2>{name}{suffix}</h2>\n{content}" for name, content in sections]
         body += ["</section>"]
@@ -206,7 +208,7 @@ def _importance_tables(given: Attributions, max_display: int) -> str:
 def _dependence_figures(given: Attributions, count: int) -> Iterable[str]:
     for position in descending(given.mean_abs)[:count]:
         feature = given.feature(position)
-        if feature is not None and not np.isnan(feature.numbers).all():
+        if given.mean_abs[position] and feature is not None and not np.isnan(feature.numbers).all():
             one, color = given.take(features=[position]), given if len(given.names) > 1 else None
             about = "Scatter plot of the feature's contribution against its value"
             yield _figure(feature.name, about, 3.7, partial(scatter, one, color, dot_size=7))
