@@ -33,11 +33,14 @@ _MISS_CYCLES = 8.0  # for a vector's first use in a chunk of rows
 _CACHED_CELLS = 5000  # a table this large makes each load cost double
 _SLOWEST_LOAD = 6.0
 _WRITE_CYCLES = 6.0  # for each cell of a table, most of it to map fresh memory
-_SETUP_CYCLES = 300.0  # for each split in or above a subtree
+_SETUP_CYCLES = 200.0  # for each split in or above a subtree
+_LEAF_CYCLES = 7.0  # to reach a list
+_ENTRY_CYCLES = 0.08  # to test one entry of a list
+_SURVIVOR_CYCLES = 7.0  # to weigh one that passes
 _PASS_CYCLES = 20.0  # for each slot, to go over the rows once more
 _SWEEP_SCALE = 0.65 if BLOCK > 8 else 1.0  # AVX-512 speeds up the sweep more than the look-ups
 _CYCLES_WORTH_A_SPLIT = 4000  # so that a search that finds nothing costs a few percent
-_PLAN_CYCLES = 8e6  # of the Python behind any set of tables
+_PLAN_CYCLES = 4e6  # of the Python behind any set of tables
 
 
 class FillCost(NamedTuple):
@@ -88,7 +91,7 @@ class Cut:
 
 def repays_planning(trees: Trees, cycles: float) -> bool:
     """Whether to look for tables in a job that would take ``cycles`` without them."""
-    if cycles < 1.5 * _PLAN_CYCLES:
+    if cycles < _PLAN_CYCLES:
         return False
     splits, roots = trees.splits, trees.starts[:-1]
     forks = roots[splits["right_kind"][roots] != LEAF]
@@ -119,13 +122,38 @@ def cut_for_paths(
 
 def list_cycles(trees: Trees, n_background: int, with_pairs: bool, is_merged: bool) -> np.ndarray:
     """For each split, what its own leaves cost a row that is weighed against their list."""
-    players = np.arange(trees.players_on_path.max() + 1.0)
-    entries = np.full(len(players), float(n_background))
-    if is_merged:  # equal keys are one entry, and real rows favour few keys
-        entries = 1 / (1 / entries + 0.6**players)
-    survivors = entries * (0.6**players + 0.01)
-    each = 3 + players * (1 + players * with_pairs)
-    return _over_leaves(trees, 2 + 0.06 * entries + survivors * each)
+    costs, chances = np.empty(len(trees.splits)), np.ones((2 * trees.depth + 2, 2))
+    _list_cycles(trees.splits, float(n_background), with_pairs, is_merged, chances, costs)
+    return costs
+
+
+@kernel
+def _list_cycles(
+    splits: np.ndarray,
+    n_background: float,
+    with_pairs: bool,
+    is_merged: bool,
+    chances: np.ndarray,
+    costs: np.ndarray,
+) -> None:
+    """Supposes that rows fail players independently, as often as the training data did. An edge's
+    ``chances`` are that two rows fail no player in common, and that they fail the same ones."""
+    for index in range(len(splits)):
+        split, costs[index] = splits[index], 0
+        players, before = max(split.known, split.position + 1), max(split.cover, 0.01)
+        mixes = chances[split.edge, 0] / (before * (2 - before))
+        agrees = chances[split.edge, 1] / (1 - 2 * before * (1 - before))
+        for side in range(2):
+            cover = max(split.cover * (1 - split.share if side else split.share), 0.01)
+            edge = (split.edge | 1) + 1 + side
+            chances[edge, 0] = mixes * cover * (2 - cover)
+            chances[edge, 1] = agrees * (1 - 2 * cover * (1 - cover))
+            if (split.right_kind if side else split.left_kind) == LEAF:
+                entries = 1 / (1 / n_background + is_merged * chances[edge, 1] / 3)
+                survivor = _SURVIVOR_CYCLES + players * (1 + players * with_pairs) / 2
+                costs[index] += _LEAF_CYCLES + entries * (
+                    _ENTRY_CYCLES + chances[edge, 0] * survivor
+                )
 
 
 def cut_for_background(
@@ -135,27 +163,14 @@ def cut_for_background(
     # Each leaf under a table first needs its credit for every set of failed players.
     players = np.minimum(np.arange(trees.players_on_path.max() + 1.0), MOST_BITS)
     per_set = 15 + 3 * players * (1 + players / 2 * (pairs is not None))
-    own_fill = _over_leaves(trees, (400 + per_set * 2**players) / n_rows)
+    splits, per_leaf = trees.splits, (400 + per_set * 2**players) / n_rows
+    leaves = (splits["left_kind"] == LEAF).astype(np.uint8) + (splits["right_kind"] == LEAF)
+    own_fill = leaves * per_leaf[np.maximum(splits["known"], splits["position"] + 1)]
     cut = _cut_trees(trees, pairs, n_rows, FillCost(1.0, 2.0, 2.5), listed - own_fill, budget)
     cut.cycles[trees.starts[:-1]] += np.add.reduceat(own_fill, trees.starts[:-1])
     if (listed.sum() - cut.cycles[trees.starts[:-1]].sum()) * n_rows * terms < _PLAN_CYCLES:
         cut.drop(np.ones(len(trees.splits), bool))
     return cut
-
-
-def _over_leaves(trees: Trees, by_players: np.ndarray) -> np.ndarray:
-    """For each split, the sum over its own leaves of a cost that depends on the path's players."""
-    costs = np.empty(len(trees.splits))
-    _leaf_costs(trees.splits, by_players, costs)
-    return costs
-
-
-@kernel
-def _leaf_costs(splits: np.ndarray, by_players: np.ndarray, costs: np.ndarray) -> None:
-    for index in range(len(splits)):
-        split = splits[index]
-        leaves = (split.left_kind == LEAF) + (split.right_kind == LEAF)
-        costs[index] = leaves * by_players[max(split.known, split.position + 1)]
 
 
 def _cut_trees(

@@ -30,8 +30,8 @@ class Job:
 
     @property
     def planned_rows(self) -> int:
-        """``n_rows`` rounded down to a power of two, so that like jobs share their tables."""
-        return 1 << max(self.n_rows, 1).bit_length() - 1
+        """Midway between the powers of two around ``n_rows``, so like jobs share their tables."""
+        return (3 << max(self.n_rows, 1).bit_length()) // 4
 
 
 @dataclass
