@@ -118,7 +118,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
         address = _address(context, builder, signature.args, values, Vector(types.uint8, 1))
         pointer = builder.bitcast(address, cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
         builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])  # data to read, into L2
 
     return types.none(array, offset), generate

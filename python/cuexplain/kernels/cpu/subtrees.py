@@ -32,7 +32,7 @@ _TEST_CYCLES = 0.1
 _MISS_CYCLES = 8.0  # for a vector's first use in a chunk of rows
 _CACHED_CELLS = 5000  # a table this large makes each load cost double
 _SLOWEST_LOAD = 6.0
-_WRITE_CYCLES = 6.0  # for each cell of a table, most of it to map fresh memory
+_WRITE_CYCLES = 12.0  # for each cell of a table, most of it to map fresh memory
 _SETUP_CYCLES = 200.0  # for each split in or above a subtree
 _LEAF_CYCLES = 7.0  # to reach a list
 _ENTRY_CYCLES = 0.08  # to test one entry of a list
@@ -107,7 +107,7 @@ def cut_for_paths(
     points = np.ones_like(trees.output) if banzhaf else (trees.players_on_path + 1) // 2
     split_cycles = (1.3 + 0.9 * points) * (1 if pairs is None else 2.5) * _SWEEP_SCALE
     typical = float(np.minimum(split_cycles, 15).mean())
-    fill, sizes = FillCost(1.5 * typical, typical, 0.0), np.diff(trees.starts)
+    fill, sizes = FillCost(2 * typical, typical, 0.0), np.diff(trees.starts)
     cut = _cut_trees(trees, pairs, n_rows, fill, np.full(len(trees.splits), np.inf), budget)
     gains = split_cycles * sizes - cut.cycles[trees.starts[:-1]]
     # Using both methods takes a second pass over the rows.
