@@ -65,14 +65,16 @@ def boosted(quick: bool) -> Iterator[Result]:
         (500, 6, 40_000),
     ][: 3 if quick else None]:
         n_rows //= shrink
-        X, y = numbers(source, quick) if source == "flights" else data.synthetic(n_rows, source)
+        X, y = (
+            data.synthetic(n_rows, source) if isinstance(source, int) else numbers("flights", quick)
+        )
         kept = min(50_000, 1_500_000 // X.shape[1])
         model = models.fit("XGBoost", X[:kept], y[:kept], 5 if quick else 100, depth)
         name = source if source == "flights" else f"{source} features"
         case, is_narrow = f"{title('XGBoost', name, 100, depth)}, {n_rows:,} rows", X.shape[1] <= 32
         ours, peer = row_time(model, X, n_rows), models.library("XGBoost", model)
         check_agreement(models.ours(model)(X[:4200])[:64], peer(X[:64]))
-        theirs = per_row(peer, X, fill)
+        theirs, alone = per_row(peer, X, fill), ours
         yield Result(case, "XGBoost", ours, theirs, 100 if is_narrow else None, "µs/row")
         # The earlier release's time is proportional to the rows, so it gets fewer.
         earlier, target = (model, X[:100_000], min(n_rows, 100_000)), 3 if is_narrow else 1.5
@@ -82,13 +84,8 @@ def boosted(quick: bool) -> Iterator[Result]:
             yield Result(label, "XGBoost, with no background", ours, theirs, 100, "µs/row")
             yield from against_earlier(label, ours, target, *earlier, data=X[-100:])
         if (source, depth) == ("flights", 6):
-            yield Result(
-                f"{case}: two threads",
-                "one thread",
-                *(row_time(model, X, n_rows, n_jobs=n) for n in (2, 1)),
-                1.8,
-                "µs/row",
-            )
+            two = row_time(model, X, n_rows, n_jobs=2)
+            yield Result(f"{case}: two threads", "one thread", two, alone, 1.8, "µs/row")
         if depth == 6 and X.shape[1] <= 32:
             job = (model, X[:20_000], n_rows // 20)
             label = f"{title('XGBoost', name, 100, depth)}, {job[2]:,} rows: interactions"

@@ -152,6 +152,39 @@ def test_wide_sparse_rows_are_never_made_dense():
     assert_close(values.sum(axis=1) + explainer.expected_value, model.predict(X), 1e-12)
 
 
+@pytest.mark.parametrize("name", ["gb_binary", "rf_binary"])
+@pytest.mark.parametrize("with_background", [False, True])
+def test_sparse_results_are_the_dense_ones(name, with_background, device, monkeypatch):
+    monkeypatch.setattr("cuexplain.shapley.tree.summaries._BATCH_BYTES", 400)
+    model, X = CASES[name]()
+    explainer = TreeExplainer(model, X[:1] if with_background else None, device=device)
+    for rows, limit in [(X, None), (X[:3], 2), (X[:0], None)]:
+        want = np.atleast_3d(explainer.shap_values(rows, tree_limit=limit))
+        got = explainer.shap_values(rows, tree_limit=limit, sparse=True)
+        assert isinstance(got, list) == (name == "rf_binary")
+        for part, dense in zip(got if isinstance(got, list) else [got], want.T, strict=True):
+            assert (part.format, part.shape) == ("csr", (len(rows), 4))
+            assert part.data.all()
+            assert_close(part.toarray(), dense.T, precision(device))
+
+
+def test_sparse_results_follow_the_callers_columns(named):
+    model, table = named
+    explainer, shuffled = TreeExplainer(model, dtype="float32"), table.iloc[:9, [2, 0, 3, 1]]
+    got = explainer.shap_values(shuffled, sparse=True)
+    assert got.dtype == np.float32
+    assert_close(got.toarray(), explainer.shap_values(shuffled), 1e-6)
+
+
+def test_sparse_results_take_no_memory_for_unused_features():
+    width = 200_000  # dense, these rows would take 32 GB
+    stump = exact.ensemble_of([(width - 1, 0.5, True, (1, 0.0), (3, 1.0))], width)
+    X = scipy.sparse.csr_array(([1.0], ([7], [width - 1])), (20_000, width))
+    got = TreeExplainer(stump).shap_values(X, sparse=True)
+    assert got.indices.tolist() == [width - 1] * 20_000
+    assert_close(got.data, (np.arange(20_000) == 7) - 0.75, 1e-12)
+
+
 def test_cells_past_two_to_the_32():
     """Only the pages that are written take memory."""
     from cuexplain.kernels.cpu.scatter import scatter

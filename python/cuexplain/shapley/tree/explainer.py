@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from cuexplain.shapley.tree.game import Game, Job
 from cuexplain.shapley.tree.interventional import BackgroundGame, rank_background
 from cuexplain.shapley.tree.outputs import choose_target, encode_labels
 from cuexplain.shapley.tree.paths import PathGame
-from cuexplain.shapley.tree.summaries import MeanAbs
+from cuexplain.shapley.tree.summaries import MeanAbs, sparse_values
 
 _PERTURBATIONS = ("auto", "interventional", "tree_path_dependent")
 
@@ -57,7 +57,7 @@ class TreeExplainer(BaseExplainer):
         ``"float32"`` or ``"float64"`` for the arithmetic inside a tree and for the result. By
         default the CPU uses float64 and CUDA float32, and the result is float64.
     memory_budget
-        Bytes that a background's tables may take.
+        Bytes that look-up tables and a background's patterns may take.
 
     Attributes
     ----------
@@ -258,11 +258,31 @@ class TreeExplainer(BaseExplainer):
         out = allocate_result(
             shape, self.dtype or np.float64, result_device(rows.given, engine.job.device), advice
         )
-        check_margins = self._live_check if rounds is None else lambda *arguments: None
         with progress(n_rows, silent or self.silent) as advance:
             flat = out.reshape(n_rows, -1) if n_rows else out
-            engine.fill(rows.table, labels, flat, check_margins if check else None, advance)
+            engine.fill(rows.table, labels, flat, self._margin_check(check, rounds), advance)
         return Attributions(out, base_values=base, is_restored=True)
+
+    def _margin_check(self, check: bool, rounds: int | None) -> Callable[..., None] | None:
+        if not check:
+            return None
+        return self._live_check if rounds is None else lambda *arguments: None
+
+    def _sparse_values(
+        self, rows: Aligned, y: Any, rounds: int | None, check: bool, silent: bool
+    ) -> list[Any]:
+        self._check_fit()
+        labels = self._labels(y, rows)
+        if self.ensemble.own_values is not None and not rounds:
+            import scipy.sparse
+
+            by_output = self._own_values(rows).astype(self.dtype or np.float64).T
+            return [scipy.sparse.csr_array(rows.restore(values).T) for values in by_output]
+        engine = self._engine(rows, rounds, False, False)
+        with progress(rows.given.n_rows, silent or self.silent) as advance:
+            return sparse_values(
+                rows.table, labels, engine, self._margin_check(check, rounds), advance
+            )
 
     def _own_values(self, rows: Aligned) -> Array:
         assert self.ensemble.own_values is not None
@@ -282,12 +302,19 @@ class TreeExplainer(BaseExplainer):
         check_additivity: bool = True,
         *,
         silent: bool = False,
+        sparse: bool = False,
     ) -> Array:
         """Shapley values as (rows, features), or (rows, features, outputs).
 
         ``y`` is for ``model_output="log_loss"``. ``tree_limit`` explains only the first rounds.
+        With ``sparse=True`` the result is a SciPy ``csr_array`` of (rows, features) on the host,
+        or a list with one for each output.
         """
         table, rounds = self._open(X)[0], _rounds(tree_limit)
+        if sparse:
+            rows = self.features.align(table)
+            found = self._sparse_values(rows, y, rounds, check_additivity, silent)
+            return found if len(found) > 1 else found[0]
         return self._values(table, y=y, rounds=rounds, check=check_additivity, silent=silent)
 
     @manages_device
