@@ -65,11 +65,17 @@ class Design:
 
 @dataclass(frozen=True)
 class Plan:
-    """A design, and how many times a game is played under it with newly dealt seats."""
+    """A design, and how many times a game is played under it with newly dealt seats.
+
+    Seats are dealt uniformly unless there is a ``seating``. That takes which players are active,
+    (games, players), and a function that gives so many random 64-bit words for each game and
+    repeat. It returns (games, repeats, players) seats.
+    """
 
     build: Callable[..., Design]
     shape: tuple[int, ...]
     repeats: int = 1
+    seating: Callable[[Array, Callable[[int], Array]], Array] | None = None
 
     @property
     def design(self) -> Design:

@@ -82,7 +82,7 @@ class Games:
                     chosen % n_opponents,
                     active[chosen],
                     design,
-                    plan.repeats,
+                    plan,
                 )
 
         def total(array: Array, shares: Array) -> Array:
@@ -101,11 +101,11 @@ class Games:
         )
 
     def _play(
-        self, rows: Array, opponents: Array, active: Array, design: Design, repeats: int
+        self, rows: Array, opponents: Array, active: Array, design: Design, plan: Plan
     ) -> tuple[Array, Array]:
         """Values and variances, (games, outputs, players), of games that share a design."""
-        xp, n_seats = self.inputs.device.xp, design.n_seats
-        seats = self._deal(opponents, active, design, repeats)
+        xp, n_seats, repeats = self.inputs.device.xp, design.n_seats, plan.repeats
+        seats = self._deal(opponents, active, design, plan)
         rows, opponents = xp.repeat(rows, repeats), xp.repeat(opponents, repeats)
         full, empty = self.inputs.explained_outputs[rows], self._base[opponents]
         full = logit(full) if self.logit else full
@@ -153,15 +153,21 @@ class Games:
         pairwise = xp.take_along_axis(pairwise, seats[:, None, None, :], axis=3)
         return pairwise + (mean - pairwise.sum(axis=3))[..., None] * xp.eye(mean.shape[2]), variance
 
-    def _deal(self, opponents: Array, active: Array, design: Design, repeats: int) -> Array:
+    def _deal(self, opponents: Array, active: Array, design: Design, plan: Plan) -> Array:
         """(games * repeats, players): each player's seat, or the one past the last."""
         xp = self.inputs.device.xp
-        seats = turn = active.cumsum(axis=1)[:, None] - 1
-        if not design.is_exact:
+
+        def draw(count: int) -> Array:
             # Hashing, unlike a generator's stream, gives the same seats however the job is cut up.
             keys = _hashed(xp.full(1, self.seed, np.uint64), self.positions[opponents])
-            keys = _hashed(keys[:, None], xp.arange(repeats))[:, :, None]
-            order = _hashed(keys, xp.arange(design.n_seats)).argsort(axis=2)
+            keys = _hashed(keys[:, None], xp.arange(plan.repeats))[:, :, None]
+            return _hashed(keys, xp.arange(count))
+
+        seats = turn = active.cumsum(axis=1)[:, None] - 1
+        if plan.seating is not None:
+            seats = plan.seating(active, draw)
+        elif not design.is_exact:
+            order = draw(design.n_seats).argsort(axis=2)
             seats = xp.take_along_axis(order, xp.maximum(turn, 0), axis=2)
         return xp.where(active[:, None], seats, design.n_seats).reshape(-1, active.shape[1])
 

@@ -146,22 +146,10 @@ class KernelExplainer(AgnosticExplainer):
         return found
 
     def _plan(self, budget: int | None, n_players: int) -> Plan:
-        # Games of nearly the same size share a design, with some seats empty: fewer to build.
-        step = 1 << (n_players.bit_length() - 3) if n_players > 16 else 1
-        n_seats = min(-(-n_players // step) * step, len(self.features.players))
+        n_seats = min(shared_seats(n_players), len(self.features.players))
         if budget is None:
             budget = self._auto_budget(n_seats if n_seats <= _MOST_SEATS else n_players)
-        if exact := enumeration(n_players, budget):
-            return exact
-        orders, n_pairs = permutations(n_players, budget, "nsamples"), (budget - 1) // 2
-        if n_pairs < _with_spare(n_seats):
-            n_seats = n_players
-        # With next to no spare pairs, the regression has a larger error than one order has.
-        if n_seats > _MOST_SEATS or n_pairs <= n_seats + n_seats // 14:
-            return orders
-        most = _MOST_PAIRS_OF_FEW if n_seats <= _FEW else max(_MOST_PAIRS, min(4 * n_seats, 1280))
-        repeats = -(-n_pairs // most)
-        return Plan(regression, (n_seats, n_pairs // repeats), repeats)
+        return least_error_plan(n_players, n_seats, budget)
 
     def _auto_budget(self, n_seats: int) -> int:
         if len(self.features.players) <= MOST_EXACT_BY_DEFAULT:
@@ -170,6 +158,27 @@ class KernelExplainer(AgnosticExplainer):
         least = _with_spare(n_seats) if n_games >= 16 else 2 * n_seats
         least = least if n_seats <= _MOST_SEATS else 2 * n_seats  # two orders give an error
         return max(2 * least + 1, round(_AUTO_COALITIONS / math.sqrt(n_games)))
+
+
+def shared_seats(n_players: int) -> int:
+    """Games of nearly the same size share a design, with some seats empty: fewer to build."""
+    step = 1 << (n_players.bit_length() - 3) if n_players > 16 else 1
+    return -(-n_players // step) * step
+
+
+def least_error_plan(n_players: int, n_seats: int, budget: int) -> Plan:
+    """Every coalition if the budget covers them, else a regression, else orders."""
+    if exact := enumeration(n_players, budget):
+        return exact
+    orders, n_pairs = permutations(n_players, budget, "nsamples"), (budget - 1) // 2
+    if n_pairs < _with_spare(n_seats):
+        n_seats = n_players
+    # With next to no spare pairs, the regression has a larger error than one order has.
+    if n_seats > _MOST_SEATS or n_pairs <= n_seats + n_seats // 14:
+        return orders
+    most = _MOST_PAIRS_OF_FEW if n_seats <= _FEW else max(_MOST_PAIRS, min(4 * n_seats, 1280))
+    repeats = -(-n_pairs // most)
+    return Plan(regression, (n_seats, n_pairs // repeats), repeats)
 
 
 def _with_spare(n_seats: int) -> int:
