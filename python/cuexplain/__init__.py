@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from cuexplain.data.background import sample as sample
     from cuexplain.data.kmeans import kmeans as kmeans
     from cuexplain.data.kmeans import kmeans_sampling as kmeans_sampling
+    from cuexplain.decisions.comparison import compare as compare
+    from cuexplain.decisions.groups import group_differences as group_differences
+    from cuexplain.decisions.reasons import reason_codes as reason_codes
     from cuexplain.effects.accumulated import accumulated_local_effects as accumulated_local_effects
     from cuexplain.effects.dependence import partial_dependence as partial_dependence
     from cuexplain.effects.dependence import partial_dependences as partial_dependences
@@ -71,6 +74,9 @@ _HOMES = {
     "impurity_importance": "importance.impurity",
     "permutation_importance": "importance.permutation",
     "surrogate_tree": "importance.surrogate",
+    "compare": "decisions.comparison",
+    "group_differences": "decisions.groups",
+    "reason_codes": "decisions.reasons",
     "AnchorExplainer": "local.anchors",
     "CounterfactualExplainer": "local.counterfactuals",
     "LimeExplainer": "local.lime",

@@ -23,6 +23,8 @@ def make_frame(columns: Mapping[str, Any], library: str | None = None, index: An
         columns = {k: v if isinstance(v, list) else to_host(v) for k, v in columns.items()}
         index = index.to_pandas() if hasattr(index, "to_pandas") else index
     if library in ("polars", "pyarrow"):
+        are_objects = {k for k, v in columns.items() if not isinstance(v, list) and v.dtype == "O"}
+        columns = {k: v.tolist() if k in are_objects else v for k, v in columns.items()}
         return nw.from_dict(columns, backend=module).to_native()
     frame = module.DataFrame(dict(columns))
     if index is not None:

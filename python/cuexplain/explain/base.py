@@ -197,6 +197,7 @@ class BaseExplainer(abc.ABC):
         """What every ``Explanation`` says about how it was made."""
         return {
             "output_names": self.output.names,
+            "classes": self.output.classes,
             "method": self.title,
             "scale": self.scale,
             "background_size": None if self.background is None else len(self.background),

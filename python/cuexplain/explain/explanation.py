@@ -51,6 +51,8 @@ class Explanation:
         :attr:`data` decodes them. A group of several columns has no value of its own.
     method, scale, background_size
         What was computed, in which units, and against how many background rows.
+    classes
+        The model's classes, if the values add up to their scores. One output is the second's.
     """
 
     access = Access()  # who may read files made from it; `load` takes that from its file
@@ -71,6 +73,7 @@ class Explanation:
         method: str | None = None,
         scale: str = "model output",
         background_size: int | None = None,
+        classes: Sequence[Any] | None = None,
     ) -> None:
         self.values = _array(values)
         self.axes = tuple(axes or _usual_axes(self.values, base_values))
@@ -98,6 +101,7 @@ class Explanation:
         # A pandas Series would be looked up by label, not by position.
         self.index = index.values if hasattr(index, "iloc") else index
         self.method, self.scale, self.background_size = method, scale, background_size
+        self.classes = None if classes is None else list(classes)
 
     @staticmethod
     def of(

@@ -42,6 +42,15 @@ class Output:
         if self.classes is not None and len(self.classes) != max(self.count, 2):
             object.__setattr__(self, "classes", None)
 
+    @staticmethod
+    def from_scale(scale: str, count: int, classes: list[Any] | None) -> Output:
+        """The output behind a result that kept only :attr:`scale` and :attr:`classes`."""
+        unit = min(
+            (scale.removesuffix(of_class("", c)) for c in classes or ()), key=len, default=scale
+        )
+        is_probability = unit.removeprefix("rescaled ") == "probability"
+        return Output(unit, count, PROBABILITY if is_probability else UNKNOWN, classes)
+
     @property
     def names(self) -> list[Any] | None:
         """The class of each output, if there are several outputs and they are classes."""

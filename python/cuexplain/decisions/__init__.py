@@ -1,0 +1,1 @@
+"""From an explanation to what people decide with: reasons, gaps between groups, comparisons."""
