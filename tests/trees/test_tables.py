@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from cuexplain import Background, TreeExplainer
 from cuexplain.kernels.cpu import subtrees, tables
+from cuexplain.kernels.patterns import collect_patterns, plan_pieces
 from cuexplain.models.links import EachMargin, Link
 from cuexplain.shapley.tree import interventional
 from cuexplain.shapley.tree.game import Job
@@ -154,6 +155,18 @@ def test_tables_that_fit_are_filled_once_for_all_batches(with_background, choose
     got = TreeExplainer(ensemble, background, groups=groups, device="cpu").mean_abs_interactions(X)
     assert_close(got.values, abs(exact.interactions(worth)).mean(axis=0), 1e-12)
     assert len(used) > len(plans) == 1
+
+
+@pytest.mark.parametrize("terms", [2, 7, 12, 16, 18, 27, 32])
+def test_terms_are_collected_together_as_they_would_be_alone(terms):
+    ensemble, _, _, _, _ = case(5, n_rows=1)
+    rng = np.random.default_rng(terms)
+    game = TreeExplainer(ensemble, exact.awkward_rows(rng, 140, COLUMNS))._game(None)
+    (piece,) = plan_pieces(game.trees, 140, 0, False, False, 2**26)
+    weights = rng.normal(size=(terms, 140))
+    collect = functools.partial(collect_patterns, game.trees, piece, game.ranks)
+    alone = [collect(term, False, False, 1).weights for term in weights]
+    assert_close(collect(weights, False, False, 1).weights, alone, 1e-15)
 
 
 def log_loss(m, y):

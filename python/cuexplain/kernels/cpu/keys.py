@@ -96,11 +96,20 @@ def _tally(
                 store(histograms, at, load(histograms, at, 1) + weight)
         return
     for row in range(low, high):
-        for term in range(0, terms, TERMS_AT_ONCE):
-            some = load(weights, np.int64(row) * terms + term, TERMS_AT_ONCE)
-            for nth in range(count):
-                at = np.int64(origins[nth] + waiting[nth, 0, row]) * terms + term
-                store(histograms, at, load(histograms, at, TERMS_AT_ONCE) + some)
+        for nth in range(count):
+            at, source = (
+                np.int64(origins[nth] + waiting[nth, 0, row]) * terms,
+                np.int64(row) * terms,
+            )
+            # By the bits of the count: a loop of so few turns would cost more than its body.
+            if terms & 4:
+                store(histograms, at, load(histograms, at, 4) + load(weights, source, 4))
+            at, source = at + (terms & 4), source + (terms & 4)
+            if terms & 8:
+                store(histograms, at, load(histograms, at, 8) + load(weights, source, 8))
+            for term in range(terms & 8, terms & ~4, 16):
+                some = load(weights, source + term, 16)
+                store(histograms, at + term, load(histograms, at + term, 16) + some)
 
 
 @kernel
