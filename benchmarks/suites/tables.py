@@ -117,7 +117,7 @@ def links(quick: bool) -> Iterator[Result]:
     def seconds(model: Any, output: str, size: int) -> float:
         def explain(rows: int) -> Any:
             explainer = cuexplain.TreeExplainer(model, X[-size:], output, n_jobs=1, device="cpu")
-            return explainer.shap_values(X[:rows], y[:rows] > 15)
+            return explainer.shap_values(X[:rows], y[:rows] > 15 if output == "log_loss" else None)
 
         explain(8)
         return timed(functools.partial(explain, n_rows), 0.8)[0]

@@ -200,6 +200,7 @@ def test_terms_give_what_each_pair_gives(
     worth = np.average(games * slope, axis=2, weights=weights)
 
     explainer = TreeExplainer(ensemble, Background(background, weights), output, device=device)
+    y = y if output == "log_loss" else None
     assert_close(explainer.shap_values(X, y), exact.shapley(worth), 1e-9)
     assert_close(explainer.shap_interaction_values(X, y), exact.interactions(worth), 1e-9)
     assert terms
