@@ -32,6 +32,7 @@ class Column:
     values: Array
     levels: np.ndarray | None = None
     time_dtype: np.dtype | None = None
+    is_ordered: bool = False  # a category whose levels run from low to high
 
     def numbers(self, name: Any) -> Array:
         """The values as numbers; levels that are numbers stand for themselves."""
@@ -142,7 +143,8 @@ def from_pandas_array(array: Any, name: Any) -> Column | None:
     if isinstance(array, np.ndarray):
         return from_array(array, name) if array.dtype.kind in _KIND_OF_DTYPE else None
     if array.dtype.name == "category":
-        return Column("category", array.codes, as_levels(array.categories.tolist()))
+        levels = as_levels(array.categories.tolist())
+        return Column("category", array.codes, levels, is_ordered=bool(array.ordered))
     return None
 
 
@@ -183,7 +185,8 @@ def from_series(series: nw.Series[Any]) -> Column:
         return Column(kind, _array(series))
     codes, levels = _factorize(series)
     if dtype in (nw.Categorical, nw.Enum):
-        return Column("category", codes, levels)
+        is_ordered = dtype == nw.Enum or nw.is_ordered_categorical(series)
+        return Column("category", codes, levels, is_ordered=is_ordered)
     column = Column("text", codes, levels)
     return column if dtype == nw.String and len(levels) else _numeric_if_possible(column)
 

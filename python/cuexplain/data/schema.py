@@ -30,6 +30,12 @@ class Field:
     time_dtype: np.dtype | None = None
     gap: tuple[Any, ...] = dataclasses.field(default=(), compare=False)
     is_blank: bool = dataclasses.field(default=False, compare=False)
+    is_ordered: bool = dataclasses.field(default=False, compare=False)
+
+    @property
+    def has_order(self) -> bool:
+        """Whether a higher number in the matrix stands for a higher value."""
+        return self.levels is None or self.is_ordered or self.kind in ("integer", "datetime")
 
     @property
     def is_categorical(self) -> bool:
@@ -66,7 +72,9 @@ class Schema:
         for position, cells in enumerate(_object_columns(table)):
             column = table.column(position)
             column = column if column.fits_float64 else column.with_levels()
-            field = Field(column.kind, column.levels, column.time_dtype)
+            field = Field(
+                column.kind, column.levels, column.time_dtype, is_ordered=column.is_ordered
+            )
             if column.kind == "float" or cells is not None:
                 field = _described(field, table, position, column, cells)
             fields.append(field)

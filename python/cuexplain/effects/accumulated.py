@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from cuexplain.core.batching import batches, progress
@@ -28,6 +27,7 @@ def accumulated_local_effects(
     grid_resolution: int = 50,
     response: str = "auto",
     categorical: Sequence[str | int] = (),
+    sample_weight: Any = None,
     is_gpu_model: bool | None = None,
     device: str = "auto",
     n_jobs: int | None = None,
@@ -40,7 +40,7 @@ def accumulated_local_effects(
 
     Parameters
     ----------
-    model, response, categorical
+    model, response, categorical, sample_weight
         As for :func:`partial_dependence`.
     feature
         A name or a position.
@@ -58,7 +58,9 @@ def accumulated_local_effects(
         if len(feature) != 1:
             raise InputError("This takes one feature. For a pair, use partial_dependence.")
         feature = feature[0]
-    setup = ModelOnTable(model, X, response, categorical, is_gpu_model, device, n_jobs)
+    setup = ModelOnTable(
+        model, X, response, categorical, is_gpu_model, device, n_jobs, sample_weight
+    )
     column = setup.feature(setup.position(feature), grid)
     with setup.table.device.active():
         if column.is_categorical:
@@ -85,9 +87,9 @@ def _of_numbers(
     _demand_rows(inside, column)
     bins = xp.maximum(xp.searchsorted(xp.asarray(edges), values), 1) - 1
     curve = _accumulate(setup, column, edges, [xp.where(inside, bins, -1)], silent)
-    at, known = xp.asarray(edges), values[inside]
-    level = xp.stack([xp.interp(known, at, line).mean() for line in curve.T.copy()])
-    return edges, curve - level
+    at, known, weights = xp.asarray(edges), values[inside], _weights(setup)[inside]
+    level = xp.stack([xp.interp(known, at, line) @ weights for line in curve.T.copy()])
+    return edges, curve - level / weights.sum()
 
 
 def _of_categories(
@@ -99,13 +101,20 @@ def _of_categories(
     place = _places(column.values, points)
     xp, order = array_module(place), np.arange(len(points))
     _demand_rows(place >= 0, column)
-    if grid is None and len(points) > 2 and not _is_ordered(setup, column):
+    if grid is None and len(points) > 2 and not column.field.is_ordered:
         order = _by_likeness(setup, column, place, len(points))
         place = xp.asarray(np.argsort(order))[place]
     # The step between two neighbours is measured on the rows of both.
     curve = _accumulate(setup, column, points[order], [place, place - 1], silent)
-    counts = xp.bincount(place[place >= 0], minlength=len(points))
+    counts = xp.bincount(place[place >= 0], _weights(setup)[place >= 0], minlength=len(points))
     return points, (curve - (counts / counts.sum()) @ curve)[np.argsort(order)]
+
+
+def _weights(setup: ModelOnTable) -> Array:
+    device = setup.table.device
+    return (
+        device.xp.ones(setup.table.n_rows) if setup.weights is None else device.put(setup.weights)
+    )
 
 
 def _demand_rows(inside: Array, column: Feature) -> None:
@@ -120,13 +129,6 @@ def _places(values: Array, points: np.ndarray) -> Array:
     ordered = xp.asarray(keys[order])
     at = xp.minimum(xp.searchsorted(ordered, values), len(keys) - 1)
     return xp.where(ordered[at] == values, xp.asarray(order)[at], -1)
-
-
-def _is_ordered(setup: ModelOnTable, column: Feature) -> bool:
-    if column.field.kind != "category":
-        return False
-    table: Any = setup.table
-    return bool(nw.is_ordered_categorical(table.frame.get_column(table.keys[column.position])))
 
 
 def _by_likeness(setup: ModelOnTable, column: Feature, place: Array, count: int) -> np.ndarray:
@@ -169,7 +171,7 @@ def _accumulate(
     is_kept = np.arange(mixer.width) != column.position
     n_outputs = setup.kept(mixer.predict(mixer.encode(table.rows(slice(0, 1))))).shape[1]
     sums, counts = xp.zeros((len(points), n_outputs)), xp.zeros(len(points))
-    at, dtype = xp.asarray(points), narrowest_float(points)
+    at, dtype, weights = xp.asarray(points), narrowest_float(points), _weights(setup)
     with progress(table.n_rows, silent) as advance:
         for part in batches(table.n_rows, mixer.batch_rows):
             matrix = mixer.encode(table.rows(part))
@@ -183,9 +185,11 @@ def _accumulate(
                     moved[:, column.position] = at[end]
                     outputs = mixer.paired(matrix, moved, is_kept, first_rows=rows)
                     ends.append(table.device.put(setup.kept(outputs)))
-                counts += xp.bincount(steps + 1, minlength=len(points))
+                counts += xp.bincount(steps + 1, weights[part][rows], len(points))
                 for output, change in enumerate((ends[1] - ends[0]).T.copy()):
-                    sums[:, output] += xp.bincount(steps + 1, change, len(points))
+                    sums[:, output] += xp.bincount(
+                        steps + 1, change * weights[part][rows], len(points)
+                    )
             advance(part.stop - part.start)
     if (empty := np.flatnonzero(to_host(counts)[1:] == 0)).size:
         low, high = (column.field.value(point) for point in points[empty[0] : empty[0] + 2])
@@ -193,4 +197,4 @@ def _accumulate(
             f"No row has {column.name!r} from {low!r} to {high!r}, so the effect there is unknown. "
             "Leave one of the two out of grid."
         )
-    return xp.cumsum(sums / xp.maximum(counts, 1)[:, None], axis=0)
+    return xp.cumsum(sums / xp.where(counts > 0, counts, 1)[:, None], axis=0)

@@ -34,6 +34,7 @@ def partial_dependence(
     response: str = "auto",
     percentiles: tuple[float, float] = (0.05, 0.95),
     categorical: Sequence[str | int] = (),
+    sample_weight: Any = None,
     is_gpu_model: bool | None = None,
     device: str = "auto",
     n_jobs: int | None = None,
@@ -60,13 +61,17 @@ def partial_dependence(
         class if it has two), else ``predict``.
     categorical
         Columns of numbers that are codes of categories.
+    sample_weight
+        A weight for each row in the average, such as its exposure. The grid does not depend on it.
 
     Returns
     -------
     Effect
     """
     check_choice("kind", kind, ("average", "individual", "both"))
-    setup = ModelOnTable(model, X, response, categorical, is_gpu_model, device, n_jobs)
+    setup = ModelOnTable(
+        model, X, response, categorical, is_gpu_model, device, n_jobs, sample_weight
+    )
     keys = as_keys(features)
     if len(keys) not in (1, 2):
         raise InputError(
@@ -94,6 +99,7 @@ def partial_dependences(
     response: str = "auto",
     percentiles: tuple[float, float] = (0.05, 0.95),
     categorical: Sequence[str | int] = (),
+    sample_weight: Any = None,
     is_gpu_model: bool | None = None,
     device: str = "auto",
     n_jobs: int | None = None,
@@ -106,7 +112,9 @@ def partial_dependences(
     check_choice("kind", kind, ("average", "individual", "both"))
     if grid is not None and not isinstance(grid, Mapping):
         raise InputError("grid must be a dict such as {'feature': [values]}.")
-    setup = ModelOnTable(model, X, response, categorical, is_gpu_model, device, n_jobs)
+    setup = ModelOnTable(
+        model, X, response, categorical, is_gpu_model, device, n_jobs, sample_weight
+    )
     keys = setup.rows.shown.names if features is None else as_keys(features)
     axes = _axes(setup, keys, grid, grid_resolution, percentiles, skips_empty=features is None)
     effects = _effects(setup, [[axis] for axis in axes], kind, centered, silent) if axes else []
@@ -183,6 +191,7 @@ def _from_calls(
     dtype, total, each = narrowest_float(points), None, None
     for part in batches(table.n_rows, mixer.batch_rows):
         matrix = mixer.encode(table.rows(part))
+        weights = None if setup.weights is None else device.put(setup.weights[part])
         for some in batches(len(points), mixer.batch_rows):
             values: Array = np.zeros((len(points[some]), mixer.width), dtype)
             values[:, columns] = points[some]
@@ -193,7 +202,8 @@ def _from_calls(
                     if keeps_rows:
                         each = allocate_result((table.n_rows, *total.shape), device=device)
                 with device.active():
-                    total[some][entries] += block.sum(axis=0)
+                    weighted = block if weights is None else block * weights[rows, None, None]
+                    total[some][entries] += weighted.sum(axis=0)
                     if each is not None:
                         each[part, some][rows, entries] = block
                 advance(block.shape[0] * block.shape[1])

@@ -25,7 +25,7 @@ class TreeCurves:
 
     def __init__(self, setup: ModelOnTable, rows: RankedRows) -> None:
         self._rows, self._has_link = rows, rows.link.kind not in ("identity", "probability")
-        self._kept = setup.kept
+        self._kept, self._weights = setup.kept, setup.weights
         self._n_outputs = setup.kept(rows.offset).size
         is_small = rows.n_rows * len(rows.trees.output) < _ROW_TREES_WORTH_A_THREAD
         self._threads = 1 if is_small else thread_count(rows.n_jobs)
@@ -77,7 +77,7 @@ class TreeCurves:
         self, axis: Axis, ranks: np.ndarray, each: np.ndarray | None, advance: Advance
     ) -> np.ndarray:
         rows, walker, n_points = self._rows, self._rows.walker, len(axis.points)
-        only_counts = each is None and not self._has_link
+        only_counts = each is None and not self._has_link and self._weights is None
         is_varied = rows.column_of_feature == axis.position
         plan = walker.plan(is_varied, self._grid_ranks[:, :n_points], prune=only_counts)
         fair_share = -(-len(ranks) // self._threads)
@@ -113,6 +113,10 @@ class TreeCurves:
             if each is not None:
                 each[tiles.start * TILE :][:count] = as_rows(outputs.swapaxes(2, 3), count)
             advance(count * n_points)
+            if self._weights is not None:
+                weights = np.zeros(len(outputs) * WORD)
+                weights[:count] = self._weights[tiles.start * TILE :][:count]
+                outputs = outputs * weights.reshape(-1, 1, WORD, 1)
             return outputs.sum(axis=0).sum(axis=1)
 
         size = min(_CURVE_CELLS // (TILE * n_points * len(rows.offset)), fair_share)

@@ -29,6 +29,7 @@ class Axis:
     shown: np.ndarray
     is_categorical: bool
     distribution: np.ndarray
+    is_ordered: bool
 
 
 class Feature:
@@ -121,7 +122,10 @@ class Feature:
         else:
             deciles = self.quantiles(_DECILES) if len(self.sorted) else np.zeros(0)
             shown, spread = _shown(points, self.field), _shown(deciles, self.field)
-        return Axis(self.position, self.name, points, shown, self.is_categorical, spread)
+        is_ordered = self.field.is_ordered or not self.is_categorical
+        return Axis(
+            self.position, self.name, points, shown, self.is_categorical, spread, is_ordered
+        )
 
 
 def narrowest_float(points: np.ndarray) -> type:

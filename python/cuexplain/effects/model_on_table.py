@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuexplain.core.device import Array
-from cuexplain.data.rows import whole_table
+from cuexplain.data.rows import row_weights, whole_table
 from cuexplain.data.schema import Schema
 from cuexplain.effects.grids import Axis, Feature, with_room_for
 from cuexplain.effects.result import Effect
@@ -35,8 +35,13 @@ class ModelOnTable:
         is_gpu_model: bool | None,
         device: str,
         n_jobs: int | None,
+        sample_weight: Any = None,
     ) -> None:
         given = whole_table(X)
+        self.weights = None  # on the host, with a mean of 1
+        if sample_weight is not None:
+            weights = row_weights(sample_weight, given.n_rows)
+            self.weights = weights / weights.mean()
         self.predictor = Predictor(model, response, is_gpu_model, given)
         self.features = self.predictor.model.features(given, what="X")
         self.rows = self.features.align(given)
@@ -91,4 +96,5 @@ class ModelOnTable:
             output.scale,
             output.names,
             tuple(axis.distribution for axis in axes),
+            tuple(axis.is_ordered for axis in axes),
         )

@@ -37,6 +37,8 @@ class Effect:
         The class of each output, if the outputs are classes.
     distribution
         For each feature its nine deciles, or the share of rows at each category of its grid.
+    ordered
+        For each feature, whether its grid runs from low to high.
     """
 
     method: str
@@ -49,6 +51,7 @@ class Effect:
     scale: str
     output_names: list[Any] | None
     distribution: tuple[np.ndarray, ...]
+    ordered: tuple[bool, ...] = ()
 
     def to_frame(self, library: str | None = None, *, individual: bool = False) -> Any:
         """A row for each grid point, with a column for each feature and for each output.

@@ -24,14 +24,18 @@ from cuexplain.core.errors import InputError, require
 from cuexplain.core.files import Access
 from cuexplain.data.frames import make_frame
 from cuexplain.data.players import Players, find_column
+from cuexplain.data.rows import per_row, row_weights
 from cuexplain.data.schema import Field, Schema, cell_values
 from cuexplain.data.table import SparseTable, Table, as_table, default_names
-from cuexplain.explain import storage
+from cuexplain.explain import notebook, storage
+from cuexplain.explain.operations import Deferred, Operations
+from cuexplain.models.links import Link
+from cuexplain.models.output import find_output
 
 _PER_PREDICTION = ("base_values", "scores", "completeness_error")
 
 
-class Explanation:
+class Explanation(Operations):
     """Attributions, with what is needed to read them.
 
     Slices as shap's does: ``e[0]``, ``e[:, "income"]``, ``e[..., 1]``.
@@ -56,6 +60,7 @@ class Explanation:
     """
 
     access = Access()  # who may read files made from it; `load` takes that from its file
+    _display: Explanation | None = None  # holds `display_data`
 
     def __init__(
         self,
@@ -74,9 +79,22 @@ class Explanation:
         scale: str = "model output",
         background_size: int | None = None,
         classes: Sequence[Any] | None = None,
+        display_data: Any = None,
     ) -> None:
-        self.values = _array(values)
-        self.axes = tuple(axes or _usual_axes(self.values, base_values))
+        if isinstance(values, Explanation):  # a copy, with what else is given in place of its own
+            vars(self).update(vars(values))
+            for name, given in (("feature", feature_names), ("output", output_names)):
+                if given is not None and len(given) != self.size(name):
+                    raise InputError(f"There are {len(given)} names for {self.size(name)} {name}s.")
+                if given is not None:
+                    setattr(self, f"{name}_names", list(given))
+            if base_values is not None:
+                self.base_values = self._per_prediction(base_values)
+            if data is not None:
+                self.data = data
+            return
+        vars(self)["values"] = _array(values)
+        self.axes = tuple(axes or _usual_axes(self.values, base_values, data, feature_names))
         self.error_std = _array(error_std)
         self.base_values = self._per_prediction(base_values)
         self.scores = self._per_prediction(scores)
@@ -102,6 +120,8 @@ class Explanation:
         self.index = index.values if hasattr(index, "iloc") else index
         self.method, self.scale, self.background_size = method, scale, background_size
         self.classes = None if classes is None else list(classes)
+        if display_data is not None:
+            self.display_data = display_data
 
     @staticmethod
     def of(
@@ -158,6 +178,27 @@ class Explanation:
             array = array_module(array).broadcast_to(array, shape).copy()
         return array[()]
 
+    @property
+    def values(self) -> Any:
+        return vars(self)["values"]
+
+    @values.setter
+    def values(self, values: Any) -> None:
+        """Values with an axis fewer, as in ``e.values = e.values[..., 1]``, lose that axis."""
+        values, old = _array(values), self.shape
+        if values.ndim != len(old):
+            gone = [p for p in range(len(old)) if old[:p] + old[p + 1 :] == values.shape]
+            if not gone:
+                raise InputError(
+                    f"Values of shape {values.shape} cannot replace values of shape {old}. "
+                    "Make a new Explanation of them."
+                )
+            axis, self.axes = self.axes[gone[-1]], self.axes[: gone[-1]] + self.axes[gone[-1] + 1 :]
+            if axis != "position":
+                setattr(self, "index" if axis == "row" else f"{axis}_names", None)
+        vars(self)["values"] = values
+        self.error_std = self.error_std if values.shape == old else None
+
     def size(self, axis: str) -> int:
         """The length of a named axis, or 1 if there is none."""
         return self.values.shape[self.axes.index(axis)] if axis in self.axes else 1
@@ -180,12 +221,40 @@ class Explanation:
         fields = self.fields
         if fields is None or all(f.levels is None and f.time_dtype is None for f in fields):
             return self.encoded
-        if "feature" in self.axes:
-            return cell_values(np.atleast_2d(to_host(self.encoded)), fields).reshape(
-                self.encoded.shape
-            )
-        cells = cell_values(to_host(self.encoded).reshape(-1, 1), fields)
+        cells = cell_values(to_host(self.encoded).reshape(-1, len(fields)), fields)
+        cells.flags.writeable = False  # it is a copy, so a change would be lost without a word
         return cells.reshape(self.encoded.shape)[()]
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if data is None or "position" in self.axes:
+            self.encoded, self.fields = _array(data), None
+        elif "feature" in self.axes:
+            self._keep_data(_in_order(as_table(data, "data"), self.feature_names))
+        else:
+            is_series = hasattr(data, "to_frame")
+            self._keep_data(as_table(data.to_frame() if is_series else np.reshape(data, (-1, 1))))
+            self.encoded = self.encoded[..., 0][()]
+
+    @property
+    def display_data(self) -> Any:
+        """What plots show in place of ``data``, such as names for codes. It is not saved."""
+        return None if self._display is None else self._display.data
+
+    @display_data.setter
+    def display_data(self, data: Any) -> None:
+        self._display = None
+        if data is not None:
+            axes = [axis for axis in self.axes if axis in ("row", "feature", "position")]
+            shape = [n for axis, n in zip(self.axes, self.shape, strict=True) if axis in axes]
+            blank = Explanation(np.zeros(shape, bool), axes=axes)
+            blank.feature_names = self.feature_names
+            blank.data, self._display = data, blank
+
+    @property
+    def is_logarithm(self) -> bool:
+        """Whether the values add up to the log of a prediction, so their exponents multiply."""
+        return self.scale.startswith(Link("exp").margin_unit)
 
     @manages_device
     def __getitem__(self, key: Any) -> Explanation:
@@ -198,11 +267,70 @@ class Explanation:
                 break
         if len(keys) > len(self.axes):
             raise IndexError(f"{len(keys)} indices for an explanation with axes {self.axes}.")
+        if isinstance(keys[-1] if keys else None, Deferred):  # as in e[..., argsort.flip[:3]]
+            axis = len(keys) - 1
+            rest = [p for p in range(len(self.axes)) if p != axis]
+            totals = self.values.sum(axis=tuple(rest))
+            keys[-1] = keys[-1].apply(Explanation(totals, axes=["feature"]))
+        if self._pairs_rows_and_outputs(keys):
+            rows = self[tuple(keys[:-1])]
+            return rows._own_outputs(self._positions("output", keys[-1]), "own")
         result = copy.copy(self)
         for position, part in reversed(list(enumerate(keys))):
             if not (isinstance(part, slice) and part == slice(None)):
                 result._take(position, result._positions(self.axes[position], part))
         return result
+
+    def _pairs_rows_and_outputs(self, keys: list[Any]) -> bool:
+        """Whether the keys give each row an output, as NumPy's ``[arange(n), :, classes]`` does."""
+        if len(keys) < len(self.axes) or self.axes[:1] + self.axes[-1:] != ("row", "output"):
+            return False
+        rows, outputs = keys[0], keys[-1]
+        if np.ndim(outputs) != 1 or (np.ndim(rows) != 1 and not isinstance(rows, slice)):
+            return False
+        count = len(np.arange(len(self))[self._positions("row", rows)])
+        are_arrays = all(getattr(k, "dtype", np.dtype(bool)).kind in "iu" for k in (rows, outputs))
+        return len(outputs) == count and (are_arrays or count > self.size("output"))
+
+    @manages_device
+    def predicted(self, classes: Any = None) -> Explanation:
+        """Each row's values for its own class, without an output axis.
+
+        Parameters
+        ----------
+        classes : array-like, optional
+            A class label for each row, such as ``model.predict(X)``. By default the class with
+            the highest total.
+
+        Returns
+        -------
+        Explanation
+
+        Examples
+        --------
+        >>> e = Explanation([[[1.0, -1.0]], [[-2.0, 2.0]]], [0.0, 0.0], output_names=["a", "b"])
+        >>> e.predicted().values.tolist(), e.predicted(["b", "b"]).values.tolist()
+        ([[1.0], [2.0]], [[-1.0], [2.0]])
+        """
+        if self.axes[:1] + self.axes[-1:] != ("row", "output"):
+            raise InputError(f"This needs rows and several outputs, but the axes are {self.axes}.")
+        if classes is None:
+            totals = self.values.reshape(len(self), -1, self.size("output")).sum(axis=1)
+            totals = totals if self.base_values is None else totals + self.base_values
+            return self._own_outputs(totals.argmax(axis=1), "predicted")
+        labels = per_row(classes, len(self), "classes").tolist()
+        place = {label: find_output(self.output_labels, label) for label in set(labels)}
+        return self._own_outputs(np.array([place[label] for label in labels], np.intp), "own")
+
+    def _own_outputs(self, positions: Any, which: str) -> Explanation:
+        key = (np.arange(len(self)), ..., positions)
+        arrays = {name: vars(self)[name] for name in ("values", "error_std", *_PER_PREDICTION)}
+        return self.replaced(
+            **{name: array[key] for name, array in arrays.items() if array is not None},
+            axes=self.axes[:-1],
+            output_names=None,
+            scale=f"{self.scale} of the row's {which} class",
+        )
 
     def _positions(self, axis: str, key: Any) -> Any:
         if isinstance(key, (slice, numbers.Integral)):
@@ -222,14 +350,17 @@ class Explanation:
         axis, single = self.axes[position], isinstance(key, numbers.Integral)
 
         def take(array: Any, kept: Sequence[str] | None = None) -> Any:
-            if array is None or (kept is not None and axis not in kept):
+            if not np.ndim(array) or (kept is not None and axis not in kept):
                 return array
             before = sum(kept is None or name in kept for name in self.axes[:position])
             if hasattr(array, "toarray") and single:
                 return array[(slice(None),) * before + ([key],)].toarray().ravel()
             return array[(slice(None),) * before + (key,)]
 
-        self.values, self.error_std = take(self.values), take(self.error_std)
+        vars(self).update(values=take(self.values), error_std=take(self.error_std))
+        if self._display is not None and axis in self._display.axes:
+            self._display = copy.copy(self._display)
+            self._display._take(sum(a in self._display.axes for a in self.axes[:position]), key)
         for name in _PER_PREDICTION:
             setattr(self, name, take(getattr(self, name), ("row", "output")))
         self.encoded = take(self.encoded, ("row", "feature", "position"))
@@ -254,44 +385,6 @@ class Explanation:
             moved["index"] = self.index.to_pandas()
         return self.replaced(**moved)
 
-    @property
-    @manages_device
-    def abs(self) -> Explanation:
-        return self.replaced(values=abs(self.values))
-
-    @property
-    def argsort(self) -> np.ndarray:
-        return np.argsort(to_host(self.values))
-
-    def mean(self, axis: int | None = 0) -> Explanation:
-        return self._reduced("mean", axis)
-
-    def sum(self, axis: int | None = 0) -> Explanation:
-        return self._reduced("sum", axis)
-
-    def max(self, axis: int | None = 0) -> Explanation:
-        return self._reduced("max", axis)
-
-    def min(self, axis: int | None = 0) -> Explanation:
-        return self._reduced("min", axis)
-
-    @manages_device
-    def _reduced(self, how: str, axis: int | None) -> Explanation:
-        if axis is None:
-            return self._reduced(how, 0)._reduced(how, None) if self.axes else self
-        position = range(len(self.axes))[axis]
-        name = self.axes[position]
-        changes: dict[str, Any] = {"error_std": None, "scores": None, "completeness_error": None}
-        changes["values"] = getattr(self.values, how)(axis=position)
-        changes["axes"] = self.axes[:position] + self.axes[position + 1 :]
-        if name in ("row", "output") and self.base_values is not None:
-            changes["base_values"] = getattr(self.base_values, how)(axis=0 if name == "row" else -1)
-        if name in ("row", "feature", "position"):
-            changes |= {"encoded": None, "fields": None}
-        if name != "position":
-            changes["index" if name == "row" else f"{name}_names"] = None
-        return self.replaced(**changes)
-
     def _by_feature(self) -> tuple[list[str], Array]:
         """Column titles and a (rows, columns) matrix; outputs are ``feature:output`` columns."""
         if not set(self.axes) <= {"row", "feature", "partner", "output"} or not self.feature_names:
@@ -309,25 +402,72 @@ class Explanation:
         return list(self.output_names or range(self.size("output")))
 
     @manages_device
-    def to_frame(self, library: str | None = None) -> Any:
+    def to_frame(self, library: str | None = None, *, relativities: bool = False) -> Any:
         """The values as a ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"`` frame.
 
         It has one row per explained row and one column per feature, or per ``feature:output``.
+        With ``relativities``, a log-link model's values are given as factors, such as 1.12, which
+        multiply ``exp(base_values)`` up to the prediction.
         """
         titles, matrix = self._by_feature()
+        if relativities:
+            self.check_logarithm()
+            matrix = array_module(matrix).exp(matrix)
         index = self.index if "row" in self.axes else None
         return make_frame(dict(zip(titles, matrix.T, strict=True)), library, index)
 
     @manages_device
-    def summary(self, library: str | None = None) -> Any:
-        """A frame of each ``feature``'s ``mean_abs`` and signed ``mean``, largest first."""
+    def summary(
+        self, library: str | None = None, *, sample_weight: Any = None, relativities: bool = False
+    ) -> Any:
+        """A frame of each ``feature``'s ``mean_abs`` and signed ``mean``, largest first.
+
+        Parameters
+        ----------
+        library : str, optional
+            As for :meth:`to_frame`.
+        sample_weight : array-like, optional
+            A weight for each row, such as its exposure.
+        relativities : bool, default False
+            For a log-link model, add ``relativity_low`` and ``relativity_high``: the factors at
+            the 5th and 95th percentiles of the rows.
+
+        Returns
+        -------
+        frame
+
+        Examples
+        --------
+        >>> e = Explanation([[1.0], [-3.0]], feature_names=["age"])
+        >>> e.summary(sample_weight=[3, 1]).values.tolist()
+        [['age', 1.5, 0.0]]
+        """
         titles, matrix = self._by_feature()
-        return summary_frame(titles, abs(matrix).mean(axis=0), matrix.mean(axis=0), library)
+        weights = None if sample_weight is None else row_weights(sample_weight, len(matrix))
+        if weights is None:
+            means = [abs(matrix).mean(axis=0), matrix.mean(axis=0)]
+        else:
+            shares = self.device.put(weights / weights.sum())
+            means = [shares @ abs(matrix), shares @ matrix]
+        more = {}
+        if relativities:
+            self.check_logarithm()
+            low, high = relativity_range(to_host(matrix), weights)
+            more = {"relativity_low": np.exp(low), "relativity_high": np.exp(high)}
+        return summary_frame(titles, means[0], means[1], library, more)
+
+    def check_logarithm(self) -> None:
+        """Raise unless the values can be read as relativities."""
+        if not self.is_logarithm and self.scale != "model output":
+            raise InputError(
+                f"Relativities need values on a log scale, and these are in {self.scale!r}. "
+                "Explain the raw output of a model with a log link."
+            )
 
     def to_shap(self) -> Any:
         """The same result as a ``shap.Explanation``, for shap's own plots."""
         host = self.to_host()
-        data = host.data.toarray() if hasattr(host.encoded, "toarray") else host.data
+        data = host.data.toarray() if hasattr(host.encoded, "toarray") else copy.copy(host.data)
         has_outputs = "output" in self.axes
         return require("shap").Explanation(
             host.values,
@@ -374,28 +514,42 @@ class Explanation:
         vars(result).update(vars(self))
         return result
 
-    def __repr__(self) -> str:
+    def _title(self) -> str:
         sizes = ", ".join(
             f"{n} {a}{'s' * (n != 1)}" for a, n in zip(self.axes, self.shape, strict=True)
         )
-        title = "; ".join(part for part in (sizes, self.method, self.scale) if part)
+        return "; ".join(part for part in (sizes, self.method, self.scale) if part)
+
+    def _repr_html_(self) -> str | None:
+        return notebook.as_html(self, f"Explanation of {self._title()}")
+
+    def __repr__(self) -> str:
         arrays = f".values =\n{self.values!r}\n.base_values =\n{self.base_values!r}"
         if self.scores is not None:
             arrays += f"\n.scores =\n{self.scores!r}"
-        return f"Explanation({title})\n{arrays}"
+        return f"Explanation({self._title()})\n{arrays}"
 
 
 def _stored_attributes() -> list[str]:
     return list(vars(Explanation(np.empty(0))))
 
 
-def summary_frame(titles: Sequence[str], mean_abs: Array, mean: Array, library: str | None) -> Any:
-    mean_abs, mean = to_host(mean_abs), to_host(mean)
-    order = np.argsort(-mean_abs, kind="stable")
-    features = [titles[position] for position in order]
-    return make_frame(
-        {"feature": features, "mean_abs": mean_abs[order], "mean": mean[order]}, library
-    )
+def summary_frame(
+    titles: Sequence[str],
+    mean_abs: Array,
+    mean: Array,
+    library: str | None,
+    more: dict[str, np.ndarray] | None = None,
+) -> Any:
+    columns = {"mean_abs": to_host(mean_abs), "mean": to_host(mean)} | (more or {})
+    order = np.argsort(-columns["mean_abs"], kind="stable")
+    features = {"feature": [titles[position] for position in order]}
+    return make_frame(features | {k: column[order] for k, column in columns.items()}, library)
+
+
+def relativity_range(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The 5th and 95th percentiles over the rows."""
+    return np.quantile(values, [0.05, 0.95], axis=0, method="inverted_cdf", weights=weights)
 
 
 def public_shape(array: Array, table: Table) -> Array:
@@ -419,7 +573,21 @@ def _pick(items: Any, key: Any) -> Any:
     return items[key] if isinstance(key, (slice, numbers.Integral)) else [items[k] for k in key]
 
 
-def _usual_axes(values: Array, base_values: Any) -> tuple[str, ...]:
+def _in_order(table: Table, names: Sequence[Any]) -> Table:
+    """``table`` with its columns in the order of ``names``, if it has just those."""
+    names = list(map(str, names))
+    if table.names and sorted(table.names) == sorted(names):
+        return table.select([table.names.index(name) for name in names])
+    return table
+
+
+def _usual_axes(values: Array, base_values: Any, data: Any, names: Any) -> tuple[str, ...]:
+    if values.ndim == 2:  # one row with several outputs, if the data or the names say so
+        if data is not None and (table := as_table(data, "data")).n_rows == 1:
+            if table.n_columns == len(values) and values.size > table.n_columns:
+                return ("feature", "output")
+        elif data is None and names is not None and len(values) == len(names) != values.shape[1]:
+            return ("feature", "output")
     if values.ndim == 3 and values.shape[1] == values.shape[2]:
         one_output = np.shape(base_values) in ((), values.shape[:1]) and base_values is not None
         if one_output and values.shape[0] != values.shape[2]:

@@ -108,7 +108,8 @@ class _Writer:
     def _entry(self, name: str, value: Any) -> dict[str, Any]:
         if name == "fields" and value is not None:
             parts = [(f.kind, f.levels, f.time_dtype and f.time_dtype.str) for f in value]
-            return {"form": "fields", "value": to_json(parts)}
+            ordered = [position for position, field in enumerate(value) if field.is_ordered]
+            return {"form": "fields", "value": to_json(parts), "ordered": ordered}
         if name == "index" and hasattr(value, "nlevels"):
             return self._index(value)
         if hasattr(value, "tocsr"):
@@ -226,8 +227,11 @@ class _Reader:
         if entry["form"] == "literal":
             return from_json(entry["value"])
         if entry["form"] == "fields":
-            parts = from_json(entry["value"])
-            return tuple(Field(kind, levels, t and np.dtype(t)) for kind, levels, t in parts)
+            ordered = set(entry.get("ordered", ()))
+            return tuple(
+                Field(kind, levels, time and np.dtype(time), is_ordered=position in ordered)
+                for position, (kind, levels, time) in enumerate(from_json(entry["value"]))
+            )
         forms = {"array": self._array, "sparse": self._sparse, "index": self._index}
         return forms[entry["form"]](entry)
 

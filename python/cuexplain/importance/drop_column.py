@@ -14,10 +14,10 @@ from cuexplain.core.batching import progress, thread_count
 from cuexplain.core.errors import UnsupportedModelError
 from cuexplain.data.features import Features
 from cuexplain.data.players import Groups
-from cuexplain.data.rows import whole_table
+from cuexplain.data.rows import per_row, whole_table
 from cuexplain.data.table import FrameTable, SparseTable, Table
 from cuexplain.importance.result import Importance
-from cuexplain.importance.scoring import Scoring, check_scoring, per_row, sklearn_seed
+from cuexplain.importance.scoring import Scoring, check_scoring, sklearn_seed
 from cuexplain.models.libraries import is_a
 from cuexplain.models.predictor import Predictor
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from cuexplain.core.batching import allocate_result, progress
 from cuexplain.core.device import manages_device
-from cuexplain.core.errors import InputError, check_count
+from cuexplain.core.errors import check_count
 from cuexplain.data.players import Groups
-from cuexplain.data.rows import whole_table
+from cuexplain.data.rows import per_row, row_weights, whole_table
 from cuexplain.explain.mixer import Mixer
 from cuexplain.importance import shuffled
 from cuexplain.importance.result import Importance
-from cuexplain.importance.scoring import Scoring, per_row, sklearn_seed
+from cuexplain.importance.scoring import Scoring, sklearn_seed
 from cuexplain.models.predictor import Predictor
 from cuexplain.models.ranked import RankedRows
 
@@ -59,7 +59,7 @@ def permutation_importance(
     predictor = Predictor(model, "auto", is_gpu_model, given)
     aligned = predictor.model.features(given, groups=groups, what="X").align(given)
     table, players = aligned.table, aligned.players
-    weights = None if sample_weight is None else _weights(sample_weight, table.n_rows)
+    weights = None if sample_weight is None else row_weights(sample_weight, table.n_rows)
     targets: Any = y if y is None and callable(scoring) else per_row(y, table.n_rows, "y")
     scorer = Scoring(predictor, scoring, targets, weights)
     orders = _orders(table.n_rows, check_count("n_repeats", n_repeats), random_state)
@@ -83,17 +83,6 @@ def permutation_importance(
         put(falls),
         baseline,
     )
-
-
-def _weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    given = per_row(sample_weight, n_rows, "sample_weight")
-    try:
-        weights = given.astype(np.float64).reshape(n_rows)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"sample_weight must be one number for each row: {error}.") from error
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        raise InputError("sample_weight must be finite, not negative, and not all zero.")
-    return weights
 
 
 def _orders(n_rows: int, n_repeats: int, random_state: Any) -> list[np.ndarray]:

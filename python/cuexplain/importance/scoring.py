@@ -14,7 +14,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.multiclass import type_of_target
 
-from cuexplain.core.device import to_host
 from cuexplain.core.errors import (
     InputError,
     InputTypeError,
@@ -30,22 +29,6 @@ from cuexplain.models.predictor import Predictor
 from cuexplain.models.returned import as_labels
 
 _METHODS = ("predict", "predict_proba", "decision_function")
-
-
-def on_host(values: Any) -> np.ndarray:
-    """A vector or matrix of any library as a NumPy array."""
-    if type(values).__module__.startswith("cudf"):
-        return values.to_numpy()
-    return to_host(values.detach().cpu() if hasattr(values, "detach") else values)
-
-
-def per_row(values: Any, n_rows: int, what: str) -> np.ndarray:
-    values = on_host(values)
-    if values.shape[:1] != (n_rows,):
-        raise InputError(
-            f"There are {n_rows} rows but {what} has shape {values.shape}. Match them."
-        )
-    return values[:, 0] if values.shape[1:] == (1,) else values
 
 
 def sklearn_seed(random_state: Any) -> int:
