@@ -33,7 +33,7 @@ TREE = DecisionTreeRegressor(max_depth=3, random_state=0)
         (LogisticRegression(), "probability", "predict_proba", "exact"),
         (PoissonRegressor(), "raw", "predict", "exact"),
         (CalibratedClassifierCV(FOREST, cv=2), "raw", "predict_proba", "exact"),
-        (StackingRegressor([("tree", TREE), ("line", Ridge())], cv=2), "raw", "predict", "exact"),
+        (StackingRegressor([("tree", TREE), ("line", Ridge())], cv=2), "raw", "predict", "tree"),
         (make_pipeline(PCA(2), TREE), "raw", "predict", "exact"),
     ],
 )

@@ -53,7 +53,7 @@ def test_refusals():
     for model in (SVR(), SVC(kernel="linear")):
         with pytest.raises(UnsupportedModelError, match="Use Explainer"):
             LinearExplainer(model.fit(X, y), X)
-    with pytest.raises(InputError, match="Column 1 of X has missing"):
+    with pytest.raises(InputError, match="Column 1 has missing"):
         LinearExplainer(Ridge().fit(X, y), X).shap_values([0, np.nan, 0, 0])
     with pytest.raises(InputError, match="3 columns"):
         LinearExplainer(Ridge().fit(X, y), X[:, :3])

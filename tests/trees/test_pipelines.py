@@ -96,15 +96,7 @@ def test_a_search_stands_for_its_best_pipeline():
     assert_close(result.values.sum(axis=1) + result.base_values, search.predict(X), 1e-12)
 
 
-class Shuffler(prep.StandardScaler):
-    def transform(self, X):
-        return super().transform(X)[:, ::-1]
-
-
-@pytest.mark.parametrize(
-    "step",
-    [PCA(), KNNImputer(), prep.Normalizer(), prep.FunctionTransformer(np.fliplr), Shuffler()],
-)
+@pytest.mark.parametrize("step", [PCA(), KNNImputer(), prep.Normalizer()])
 def test_steps_that_may_mix_columns_are_refused(step):
     model = make_pipeline(step, catalog.rf()).fit(*catalog.data())
     with pytest.raises(

@@ -24,6 +24,10 @@ class UnsupportedModelError(CuexplainError, TypeError, ValueError):
     """The chosen method cannot explain this model."""
 
 
+class MixingStepError(UnsupportedModelError):
+    """A pipeline step turns out to make a feature from several columns, or from other rows."""
+
+
 class ModelError(CuexplainError, ValueError):
     """The model is unfitted or corrupt, or returned something unusable."""
 

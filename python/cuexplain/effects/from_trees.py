@@ -55,7 +55,7 @@ class TreeCurves:
         table.names = setup.table.names
         ranks = self._rows.rank(table)
         self._grid_ranks = ranks.transpose(1, 0, 2).reshape(ranks.shape[1], -1)
-        return verified_rows(setup.predictor.model, table) is not None
+        return verified_rows(setup.predictor.model, table, setup.table) is not None
 
     def __call__(
         self, axes: Sequence[Axis], keeps_rows: bool, advance: Advance

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.errors import UnsupportedModelError
 from cuexplain.data.features import Features
 from cuexplain.data.players import Groups
 from cuexplain.importance.result import Importance
@@ -36,12 +34,14 @@ def impurity_importance(
     adapter = as_model(model)
     gains, measure = adapter.final.gains()
     names = adapter.final_columns()
-    if adapter.steps:
-        with contextlib.suppress(UnsupportedModelError):
-            inputs: Any = adapter.trees().inputs
-            origin = np.zeros(len(gains), np.intp)
-            origin[inputs.final.feature_column] = inputs.feature_column
-            gains, names = np.bincount(origin, gains, inputs.n_columns), inputs.names
+    inputs: Any = getattr(adapter.structure(), "inputs", None) if adapter.steps else None
+    if inputs is not None and not inputs.unknown_steps:
+        final = inputs
+        while hasattr(final, "final"):
+            final = final.final
+        origin = np.zeros(len(gains), np.intp)
+        origin[final.feature_column] = inputs.feature_column
+        gains, names = np.bincount(origin, gains, inputs.n_columns), inputs.names
     players = Features(names, len(gains), feature_names=feature_names, groups=groups).players
     shares = np.bincount(players.of_column, gains) / (gains.sum() or 1)
     return Importance("impurity importance", f"share of {measure}", players.names, shares)

@@ -43,9 +43,10 @@ class CompiledModel:
         """The trees of the first ``rounds`` rounds. By default every column is its own player."""
         ensemble = self.ensemble
 
+        player = ensemble.inputs.feature_column  # which probing may still change
+        player = player if player_of_column is None else player_of_column[player]
+
         def build() -> Trees:
-            player = ensemble.inputs.feature_column
-            player = player if player_of_column is None else player_of_column[player]
             output = ensemble.tree_output
             output = (
                 output if rounds is None else np.where(ensemble.tree_round < rounds, output, -1)
@@ -53,8 +54,7 @@ class CompiledModel:
             n_outputs = ensemble.n_outputs - without_last_output
             return compile_trees(ensemble.nodes, self.tests, player, output, n_outputs)
 
-        players = None if player_of_column is None else player_of_column.tobytes()
-        return self._compiled.get((players, rounds, without_last_output), build)
+        return self._compiled.get((player.tobytes(), rounds, without_last_output), build)
 
     def choose_device(
         self, request: str, table: Table, row_steps: float, n_jobs: int | None, dtype: Any = None

@@ -11,6 +11,7 @@ import numpy as np
 from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, corrupt
 from cuexplain.models.inputs import Inputs
+from cuexplain.models.linear import Linear
 from cuexplain.models.links import Link
 
 
@@ -33,6 +34,9 @@ class Ensemble:
     own_values
         The library's own Shapley values and margins, for a model with splits on several columns.
         Its trees are then good for nothing but their mean.
+    linear
+        Linear terms that add to the trees' margins, in a combination of models. Code that reads
+        only the trees must refuse such a model.
     precision
         The rounding of the library's own margins.
     """
@@ -48,6 +52,7 @@ class Ensemble:
     has_cover: bool = True
     own_values: Callable[[Table, int | None], np.ndarray] | None = None
     precision: float = float(np.finfo(np.float64).eps)
+    linear: Linear | None = None
 
     def __post_init__(self) -> None:
         self.intercept = np.asarray(self.intercept, np.float64).ravel()
@@ -70,6 +75,11 @@ class Ensemble:
     @property
     def n_outputs(self) -> int:
         return len(self.intercept)
+
+    @property
+    def used_features(self) -> np.ndarray:
+        """The features that any tree splits on."""
+        return np.flatnonzero(np.bincount(self.nodes.feature[self.nodes.left >= 0]))
 
     def digest(self) -> str | None:
         """The same text for equal trees in any process; None if a part of them does not pickle."""

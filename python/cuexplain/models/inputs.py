@@ -68,6 +68,11 @@ class Inputs:
     rounds_integers
         Whether the library casts integers straight to float32. Past 2**53 that can give another
         number than a cast by way of float64.
+    is_transformed
+        Whether a pipeline's steps make the features.
+    unknown_steps, sources
+        The classes of steps that ``models.probing`` has to try, and each feature's columns as far
+        as it has found them. Until then ``feature_column`` is a guess for such a feature.
     """
 
     n_columns: int
@@ -83,6 +88,9 @@ class Inputs:
     rejects: tuple[Rejected, ...] = ("text", "dates", "durations")
     rounds_integers: bool = False
     extra_columns: int = 0  # the width of what ``matrix`` makes on the way, to size chunks by
+    is_transformed: bool = False
+    unknown_steps: tuple[type, ...] = ()
+    sources: list[set[int]] | None = None
 
     @classmethod
     def plain(cls, n_columns: int, names: Any, **rules: Any) -> Any:
@@ -90,6 +98,10 @@ class Inputs:
         rules.setdefault("feature_column", np.arange(n_columns))
         rules.setdefault("missing_range", np.full((len(rules["feature_column"]), 2), np.nan))
         return cls(n_columns, None if names is None else tuple(names), **rules)
+
+    def known_sources(self) -> list[set[int]]:
+        """The columns that each feature is known to depend on."""
+        return self.sources or [{column} for column in self.feature_column.tolist()]
 
     def matrix(self, table: Table, features: np.ndarray) -> tuple[Array, np.ndarray]:
         """A float matrix, and its column for each of ``features``. ``table`` is in model order.

@@ -2,31 +2,96 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.device import to_host
-from cuexplain.core.errors import ModelError, UnsupportedModelError
-from cuexplain.data.table import SparseTable, Table
+from cuexplain.core.batching import CELLS, batches
+from cuexplain.core.device import Array, array_module, to_host
+from cuexplain.core.errors import InputError, ModelError, UnsupportedModelError
+from cuexplain.data.table import Table
+from cuexplain.models.inputs import Inputs, rows_from
 from cuexplain.models.libraries import is_a
 from cuexplain.models.links import Link
 
 
 @dataclass(frozen=True)
 class Linear:
-    """A model whose margin is ``rows @ coef + intercept``; ``coef`` is (columns, outputs)."""
+    """A model whose margin is ``features @ coef + intercept``; ``coef`` is (features, outputs).
+
+    ``inputs`` makes the features from the model's columns. Tables are in the model's order.
+    """
 
     coef: np.ndarray
     intercept: np.ndarray
     link: Link
     precision: float  # the rounding of the live model's own margins
+    inputs: Inputs
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercept)
+
+    def features(self, table: Table) -> Array:
+        """(rows, features), which must be finite. They are on the host if steps made them."""
+        numbers, places = self.inputs.matrix(table, np.arange(len(self.coef)))
+        return (
+            numbers
+            if (np.diff(places) == 1).all() and numbers.shape[1] == len(places)
+            else numbers[:, places]
+        )
+
+    def parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
+        """:meth:`features`, for a bounded number of rows at a time."""
+        for part in batches(table.n_rows, CELLS // (self.coef.size + self.inputs.extra_columns)):
+            with rows_from(part.start):
+                rows = table if part.stop - part.start == table.n_rows else table.rows(part)
+                yield part, self.features(rows)
 
     def margins(self, table: Table) -> np.ndarray:
-        """(rows, outputs) for a table in the model's column order."""
-        rows = table.native if isinstance(table, SparseTable) else to_host(table.numbers())
-        return rows @ self.coef + self.intercept  # type: ignore[no-any-return]
+        """(rows, outputs) on the host."""
+        margins = np.tile(self.intercept, (table.n_rows, 1))
+        for part, features in self.parts(table):
+            margins[part] += to_host(features) @ self.coef
+        return margins
+
+    def terms(self, table: Table) -> np.ndarray:
+        """(rows, columns, outputs) on the host: what each column adds to the intercept."""
+        terms = np.zeros((table.n_rows, table.n_columns, self.n_outputs))
+        for part, features in self.parts(table):
+            add_by_owner(
+                terms[part], to_host(features)[:, :, None] * self.coef, self.inputs.feature_column
+            )
+        return terms
+
+
+def add_by_owner(totals: Array, terms: Array, owner: np.ndarray) -> None:
+    """``totals[:, owner[j]] += terms[:, j]`` for every ``j``, on either device."""
+    owners, first, counts = np.unique(owner, return_index=True, return_counts=True)
+    if len(owners) == totals.shape[1] and (np.diff(owner) == 1).all():
+        totals += terms
+        return
+    totals[:, owners[counts == 1]] += terms[:, first[counts == 1]]
+    for shared in owners[counts > 1].tolist():
+        totals[:, shared] += terms[:, np.flatnonzero(owner == shared)].sum(axis=1)
+
+
+@dataclass
+class _Columns(Inputs):
+    """A linear model's own columns, which hold finite numbers."""
+
+    def matrix(self, table: Table, features: np.ndarray) -> tuple[Array, np.ndarray]:
+        with table.device.active():
+            numbers = table.numbers()
+            is_finite = to_host(array_module(numbers).isfinite(numbers).all(axis=0))
+        if not is_finite.all():
+            raise InputError(
+                f"Column {table.label(int(is_finite.argmin()))!r} has missing or infinite values, "
+                "which a linear model cannot take. Fill them as you did for training."
+            )
+        return numbers, features
 
 
 def read_linear(model: Any) -> Linear:
@@ -43,7 +108,8 @@ def read_linear(model: Any) -> Linear:
     if is_a(model, "SGDOneClassSVM"):
         intercept = -_numbers(model.offset_).ravel()
     # Any of these may have been fitted, and so may predict, in float32.
-    return Linear(coef, intercept, _link(model, coef.shape[1]), float(np.finfo(np.float32).eps))
+    precision, inputs = float(np.finfo(np.float32).eps), _Columns.plain(len(coef), None)
+    return Linear(coef, intercept, _link(model, coef.shape[1]), precision, inputs)
 
 
 def _link(model: Any, n_outputs: int) -> Link:

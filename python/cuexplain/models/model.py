@@ -16,14 +16,16 @@ from cuexplain.data.players import Groups
 from cuexplain.data.table import Table
 from cuexplain.models.compiled import CompiledModel
 from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.heads import BOTH_CLASSES, Head
 from cuexplain.models.libraries import class_labels, column_names, is_a, library_root
 from cuexplain.models.linear import Linear, read_linear
 from cuexplain.models.links import Link
 from cuexplain.models.output import PROBABILITY, UNKNOWN, Output
 from cuexplain.models.readers import unsupported
 from cuexplain.models.returned import as_labels, as_matrix
+from cuexplain.models.structures import Structure
 
-Structure: TypeAlias = Ensemble | Linear
+Decomposition: TypeAlias = tuple[Structure, Head]
 
 RESPONSES = ("auto", "raw", "probability")
 _PREDICTING = re.compile(r"predict|decision_function|score_samples|^_?apply$")
@@ -53,6 +55,8 @@ class Model:
         Whether a library computes the margins, so that our reading can be checked against them.
     takes_host_rows
         Whether a model that prefers device arrays also takes host rows, as every library's does.
+    gives_both_classes
+        Whether ``predict_proba`` has two columns for two classes, and not only the second's.
     """
 
     libraries: tuple[str, ...] = ()
@@ -60,6 +64,7 @@ class Model:
     absent = 0.0
     is_live = True
     takes_host_rows = True
+    gives_both_classes = True
     bound_method: str | None = None
 
     def __init__(self, estimator: Any) -> None:
@@ -105,7 +110,15 @@ class Model:
             # gets the data as it is, and may reject it.
             fits = set(columns or ()) == set(data.names or columns or ())
             columns, count = columns if fits and count in (None, data.n_columns) else None, None
-        return Features(columns, count, data, feature_names=feature_names, groups=groups, what=what)
+        features = Features(
+            columns, count, data, feature_names=feature_names, groups=groups, what=what
+        )
+        self.adopt_columns(features.columns, features.count)
+        return features
+
+    def adopt_columns(self, names: tuple[str, ...] | None, count: int) -> None:
+        """Tell a model that does not record its columns which ones it is given."""
+        return
 
     def category_columns(self) -> dict[int, Sequence[Any] | None]:
         """The columns that the model encodes as categories, with their levels where known."""
@@ -228,6 +241,10 @@ class Model:
         owner = next((cls for cls in type(self.estimator).__mro__ if "predict" in vars(cls)), None)
         return self.overridden is None and library_root(owner) in self.libraries
 
+    def check_not_overridden(self) -> None:
+        if self.overridden is not None:
+            raise unsupported(self.estimator, f"its {self.overridden} is overridden")
+
     def read(self) -> Structure:
         """A copy of the trees or coefficients. Raises ``UnsupportedModelError`` if it has none."""
         if hasattr(self.estimator, "coef_") and hasattr(self.estimator, "intercept_"):
@@ -237,8 +254,7 @@ class Model:
     @functools.cached_property
     def _reading(self) -> Structure | str:
         try:
-            if self.overridden is not None:
-                raise unsupported(self.estimator, f"its {self.overridden} is overridden")
+            self.check_not_overridden()
             return self.read()
         except KeyError as error:
             reason = f"this version of its library stores it without {error}; please report that"
@@ -253,11 +269,30 @@ class Model:
         """
         return None if isinstance(self._reading, str) else self._reading
 
+    def required_structure(self) -> Structure:
+        """The structure, or an ``UnsupportedModelError`` that says why there is none."""
+        if isinstance(self._reading, str):
+            raise UnsupportedModelError(self._reading)
+        return self._reading
+
+    def decomposition(self, method: str) -> Decomposition:
+        """A structure, and the head that turns its margins into what ``method`` gives."""
+        structure, link = self.required_structure(), self.link_to(method)
+        if isinstance(structure, Ensemble):
+            structure = self.trees()
+        elif not self.is_stock:
+            raise unsupported(self.estimator, "it predicts with code of its own")
+        if link is None:
+            raise unsupported(
+                self.estimator, f"its {method} is not a known function of its margins"
+            )
+        head: Head = () if link.kind in ("identity", "probability") else (link,)
+        is_mirrored = method == "predict_proba" and structure.n_outputs == 1
+        return structure, (*head, BOTH_CLASSES) if is_mirrored and self.gives_both_classes else head
+
     def trees(self, *, allow_own_values: bool = False) -> Ensemble:
         """The structure if it is a sum of trees. If not, raises an error that says why."""
-        reading = self._reading
-        if isinstance(reading, str):
-            raise UnsupportedModelError(reading)
+        reading = self.required_structure()
         if not isinstance(reading, Ensemble):
             raise unsupported(self.estimator, "it is not a sum of trees")
         if reading.own_values is not None and not allow_own_values:
@@ -350,6 +385,7 @@ class Booster(Model):
     """
 
     has_margin = True
+    gives_both_classes = False
 
     @property
     def predict_gives(self) -> str:

@@ -27,8 +27,6 @@ class RankedRows:
     ----------
     ranks
         (tiles, features, TILE), for the features that are split on.
-    column_of_feature
-        The column behind each of those features.
     link
         Turns the margins into the output that was asked for.
     """
@@ -39,8 +37,12 @@ class RankedRows:
         self.walker = Walker(self.trees)
         self.offset = self.ensemble.intercept + self.trees.expected
         self.magnitude = float((abs(self.ensemble.intercept) + self.trees.magnitude).max())
-        self.column_of_feature = self.ensemble.inputs.feature_column[self.trees.edges.features]
         self.ranks = self.rank(table)
+
+    @property
+    def column_of_feature(self) -> np.ndarray:
+        """The column behind each feature that is split on."""
+        return self.ensemble.inputs.feature_column[self.trees.edges.features]  # type: ignore[no-any-return]
 
     @staticmethod
     def of(predictor: Predictor, table: Table, n_jobs: int | None) -> RankedRows | None:

@@ -10,13 +10,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cuexplain.core.device import Array, to_host
-from cuexplain.core.errors import AdditivityError
+from cuexplain.core.errors import AdditivityError, MixingStepError
 from cuexplain.data.table import Table
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.links import Link
 from cuexplain.models.model import Model
 from cuexplain.models.predictor import Predictor
+from cuexplain.models.probing import probe
 from cuexplain.models.returned import as_matrix
+from cuexplain.models.structures import Structure
 from cuexplain.models.witnesses import witness_rows
 
 Result = TypeVar("Result")
@@ -26,13 +28,11 @@ _LINK_TOLERANCE = 1e-5  # of the largest output: above float32 rounding, below a
 _FIRST_PROCESS = os.getpid()
 
 
-def rounding(model: Model, magnitude: float, slack: float = 1e-12) -> float:
+def rounding(structure: Structure, magnitude: float, slack: float = 1e-12) -> float:
     """How far the live model's margins may be from ours. Ours err by ``slack`` at most.
 
     Both are relative to ``magnitude``, the largest sum of absolute terms.
     """
-    structure = model.structure()
-    assert structure is not None
     n_terms = structure.nodes.n_trees if isinstance(structure, Ensemble) else len(structure.coef)
     return float((structure.precision * (16 + 4 * np.sqrt(n_terms)) + slack) * magnitude)
 
@@ -57,8 +57,12 @@ class LiveCheck:
         chosen = _witnesses(self._model, table, margins)
         rows = table if len(chosen) == table.n_rows else table.rows(chosen)
         own, ours = fork_safe(self._model.margins, rows.on_host()), to_host(margins[chosen])
+        structure = self._model.required_structure()
+        if isinstance(structure, Ensemble) and structure.linear:  # the margins are the trees' alone
+            terms = structure.linear.margins(rows)
+            ours, magnitude = ours + terms, magnitude + float(abs(terms).max())
         errors = _errors(ours, own)
-        if not errors.max() <= rounding(self._model, magnitude, slack):
+        if not errors.max() <= rounding(structure, magnitude, slack):
             worst = int(errors.argmax())
             raise AdditivityError(
                 f"The values of row {chosen[worst]} add up to {ours[worst]}, but the model itself "
@@ -99,16 +103,25 @@ def tree_link(predictor: Predictor, table: Table) -> Link | None:
     return None if rows is None else margin_link(predictor, rows)
 
 
-def verified_rows(model: Model, table: Table) -> Table | None:
-    """Some host rows of ``table``, if the model's trees give its own margins on them."""
+def verified_rows(model: Model, table: Table, partners: Table | None = None) -> Table | None:
+    """Some host rows of ``table``, if the model's trees give its own margins on them.
+
+    ``partners`` are rows whose cells will be mixed with theirs, by default each other's.
+    """
     trees = model.structure()
     if not isinstance(trees, Ensemble) or trees.own_values is not None:
+        return None
+    if trees.linear is not None:
+        return None
+    try:
+        probe(trees, table, partners)
+    except MixingStepError:
         return None
     rows = table.rows(_witnesses(model, table)).on_host()
     ours = model.compiled.margins(rows, "cpu", 1)
     magnitude = float((model.compiled.trees().magnitude + abs(trees.intercept)).max())
     own = fork_safe(model.margins, rows) if model.is_live else ours
-    return rows if _errors(ours, own).max() <= rounding(model, magnitude) else None
+    return rows if _errors(ours, own).max() <= rounding(trees, magnitude) else None
 
 
 def margin_link(predictor: Predictor, rows: Table) -> Link | None:

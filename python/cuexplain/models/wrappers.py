@@ -10,10 +10,10 @@ import numpy as np
 
 from cuexplain.data.table import Table
 from cuexplain.models.adapters import as_model
-from cuexplain.models.linear import Linear
 from cuexplain.models.links import Link
-from cuexplain.models.model import Model, Structure
+from cuexplain.models.model import Decomposition, Model
 from cuexplain.models.output import Output
+from cuexplain.models.structures import Structure
 
 
 class Wrapper(Model, abc.ABC):
@@ -41,6 +41,9 @@ class Wrapper(Model, abc.ABC):
     @property
     def n_columns(self) -> int | None:
         return self.inner.n_columns
+
+    def adopt_columns(self, names: tuple[str, ...] | None, count: int) -> None:
+        self.inner.adopt_columns(names, count)
 
     def category_columns(self) -> dict[int, Sequence[Any] | None]:
         return self.inner.category_columns()
@@ -93,10 +96,11 @@ class Wrapper(Model, abc.ABC):
         return self.overridden is None and self.inner.is_stock
 
     def read(self) -> Structure:
-        structure = self.inner.structure()
-        return (
-            structure if isinstance(structure, Linear) else self.inner.trees(allow_own_values=True)
-        )
+        return self.inner.required_structure()
+
+    def decomposition(self, method: str) -> Decomposition:
+        self.check_not_overridden()
+        return self.inner.decomposition(method)
 
     @property
     def link(self) -> Link:

@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cuexplain.core.device import manages_device
-from cuexplain.core.errors import AdditivityError, InputError, UnsupportedModelError, check_choice
+from cuexplain.core.errors import (
+    AdditivityError,
+    ChangedModelError,
+    InputError,
+    MixingStepError,
+    UnsupportedModelError,
+    check_choice,
+)
 from cuexplain.data.background import Background, as_background
 from cuexplain.data.players import Groups
 from cuexplain.explain.explanation import Explanation
 from cuexplain.models.adapters import as_model
+from cuexplain.models.composite import read_margins
 from cuexplain.models.linear import Linear
 from cuexplain.models.predictor import Predictor
+from cuexplain.models.structures import linear_of, trees_of
 from cuexplain.models.verification import margin_link
+from cuexplain.models.witnesses import witness_rows
 from cuexplain.shapley.agnostic import link_name
 from cuexplain.shapley.exact import ExactExplainer
 from cuexplain.shapley.kernel import MOST_EXACT_BY_DEFAULT, KernelExplainer
 from cuexplain.shapley.linear import LinearExplainer
 from cuexplain.shapley.permutation import PermutationExplainer
 from cuexplain.shapley.tree import TreeExplainer
+
+Result = TypeVar("Result")
 
 _CALLING = {"exact": ExactExplainer, "kernel": KernelExplainer, "permutation": PermutationExplainer}
 _READING = {"tree": TreeExplainer, "linear": LinearExplainer}
@@ -88,6 +101,7 @@ class Explainer:
         shared |= {"device": device, "n_jobs": n_jobs, "silent": silent}
         self.explainer: Any
         self.reason: str | None = None
+        self._by_calls: Callable[[], Any] | None = None
         if data is None and masker is None and algorithm in ("auto", "tree") and link == "identity":
             try:
                 self.explainer = TreeExplainer(adapter, model_output=model_output, **shared)
@@ -101,26 +115,13 @@ class Explainer:
         response = "probability" if link == "logit" else model_output
         if adapter.bound_method and model_output == "raw":
             response = "auto"
+        features = adapter.features(background.table, feature_names=feature_names, groups=groups)
+        called = algorithm
         if algorithm not in _CALLING:
-            try:
-                if link != "identity":
-                    raise UnsupportedModelError("With a link, the model has to be called.")
-                self.explainer = _read(Predictor(adapter, response), background, algorithm, shared)
-                return
-            except (UnsupportedModelError, AdditivityError) as error:
-                if algorithm != "auto":
-                    raise
-                self.reason = str(error).partition(" Use ")[0]
-        if algorithm == "auto":
-            features = adapter.features(
-                background.table, feature_names=feature_names, groups=groups
-            )
             is_small = len(features.players) <= MOST_EXACT_BY_DEFAULT and nsamples == "auto"
-            algorithm = "exact" if is_small else "kernel"
-        else:
-            self.reason = f"algorithm={algorithm!r} was asked for."
-        shared |= {_BUDGETS[algorithm]: nsamples} if algorithm in _BUDGETS else {}
-        self.explainer = _CALLING[algorithm](
+            called = "exact" if is_small else "kernel"
+        by_calls = functools.partial(
+            _CALLING[called],
             adapter,
             background,
             link=link,
@@ -129,7 +130,40 @@ class Explainer:
             random_state=random_state,
             seed=seed,
             **shared,
+            **({_BUDGETS[called]: nsamples} if called in _BUDGETS else {}),
         )
+        self.reason = f"algorithm={algorithm!r} was asked for."
+        if algorithm not in _CALLING:
+            try:
+                if link != "identity":
+                    raise UnsupportedModelError("With a link, the model has to be called.")
+                self.explainer = _read(Predictor(adapter, response), background, algorithm, shared)
+                self.reason, self._by_calls = None, by_calls if algorithm == "auto" else None
+                return
+            except (UnsupportedModelError, AdditivityError) as error:
+                if algorithm != "auto":
+                    raise
+                self.reason = _cause(error)
+        self.explainer = by_calls()
+
+    def _falling_back(self, work: Callable[[], Result]) -> Result:
+        """``work``, done again by calling the model if its structure fails on the new rows."""
+        reader, by_calls = self.explainer, self._by_calls
+        try:
+            return work()
+        except (MixingStepError, AdditivityError) as error:
+            if by_calls is None:
+                raise
+            reason = _cause(error)
+        table = reader.background.table  # a refit would show here too, and must raise
+        rows = reader.features.align(table.rows(witness_rows(table)))
+        structure = reader.adapter.structure()
+        compiled = reader.adapter.compiled if trees_of(structure) else None
+        read = read_margins(compiled, linear_of(structure), rows.table.on_host())
+        if abs(read - reader.outputs(rows)).max() > reader.allowed_error(float(abs(read).max())):
+            raise ChangedModelError
+        self.explainer, self.reason, self._by_calls = by_calls(), reason, None
+        return work()
 
     @property
     def method(self) -> str:
@@ -151,9 +185,13 @@ class Explainer:
 
         Any other option raises if the method that was chosen does not have it.
         """
-        own = self._options(nsamples, max_evals, check_additivity, silent)
-        own |= self._accepted(self.explainer.__call__, interactions=interactions, l1_reg=l1_reg)
-        return self.explainer(X, **own)  # type: ignore[no-any-return]
+
+        def explain() -> Explanation:
+            own = self._options(nsamples, max_evals, check_additivity, silent)
+            own |= self._accepted(self.explainer.__call__, interactions=interactions, l1_reg=l1_reg)
+            return self.explainer(X, **own)  # type: ignore[no-any-return]
+
+        return self._falling_back(explain)
 
     def shap_values(
         self,
@@ -169,17 +207,21 @@ class Explainer:
         silent: bool = False,
     ) -> Any:
         """(rows, features), with a last axis of outputs if there are several."""
-        own = self._options(nsamples, max_evals, check_additivity, silent)
-        more = self._accepted(
-            self.explainer.shap_values,
-            npermutations=npermutations,
-            l1_reg=l1_reg,
-            tree_limit=tree_limit,
-            as_list=as_list,
-        )
-        if self.method == "permutation" and not more:
-            return self.explainer(X, **own).values  # by the same budget as a call
-        return self.explainer.shap_values(X, **own, **more)
+
+        def explain() -> Any:
+            own = self._options(nsamples, max_evals, check_additivity, silent)
+            more = self._accepted(
+                self.explainer.shap_values,
+                npermutations=npermutations,
+                l1_reg=l1_reg,
+                tree_limit=tree_limit,
+                as_list=as_list,
+            )
+            if self.method == "permutation" and not more:
+                return self.explainer(X, **own).values  # by the same budget as a call
+            return self.explainer.shap_values(X, **own, **more)
+
+        return self._falling_back(explain)
 
     def _options(self, nsamples: Any, max_evals: Any, check: bool, silent: bool) -> dict[str, Any]:
         """The options that every method honours, in the chosen method's words."""
@@ -218,6 +260,11 @@ class Explainer:
 
     def __repr__(self) -> str:
         return f"Explainer(method={self.method!r}, background={self.background!r})"
+
+
+def _cause(error: Exception) -> str:
+    """An error's message without its advice."""
+    return str(error).partition(" Use ")[0].partition(" If the model changed")[0]
 
 
 def _read(

@@ -47,7 +47,7 @@ def cut_columns(
     by probing: where neighbouring probes differ in rank, more go between them, while any fit.
     """
     width = len(filler)
-    is_transformed = hasattr(model.ensemble.inputs, "steps")
+    is_transformed = model.ensemble.inputs.is_transformed
     features = [np.flatnonzero(owner == column) for column in range(width)]
     probes = [np.zeros(0)] * width
     ranks = [np.zeros((0, len(own)), np.int64) for own in features]
@@ -90,6 +90,7 @@ def cut_columns(
         lows += [spare, values[is_first], spare]
         highs += [spare, values[np.roll(is_first, -1)], spare]
     is_complete &= bool(np.isnan(model.edges.missing_range).all())
+    is_complete &= not model.ensemble.inputs.unknown_steps  # which may do anything between probes
     starts = starts_of([len(own) + 2 for own in ranks])
     return Cells(
         _forest(model, owner, features, ranks, starts),

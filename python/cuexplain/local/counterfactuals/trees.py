@@ -65,7 +65,7 @@ class TreeSearch:
         """Those that the model itself treats as categories."""
         ensemble = self.model.ensemble
         listed = self.owner[ensemble.nodes.feature[ensemble.nodes.listing_nodes]]
-        if hasattr(ensemble.inputs, "steps"):  # its categories may be the bins of a number
+        if ensemble.inputs.is_transformed:  # its categories may be the bins of a number
             return []
         return [*np.unique(listed).tolist(), *ensemble.inputs.levels]
 

@@ -21,13 +21,15 @@ from cuexplain.models.model import Function, Model
 
 def as_model(given: Any) -> Model:
     """A fitted estimator or booster, one of its methods, a torch module, a function of rows, the
-    path of a model file, or ``(coef, intercept)``, behind the one interface."""
-    from cuexplain.models import stored
+    path of a model file, ``(coef, intercept)``, or a list of models, behind the one interface."""
+    from cuexplain.models import combinations, stored
 
     if isinstance(given, Model):
         return given
     if isinstance(given, (str, os.PathLike, Ensemble)):
         return stored.StoredTrees(given)
+    if isinstance(given, (list, tuple)) and all(map(_is_model, given)):
+        return combinations.Mean(given, given)
     if (model := _adapted(given)) is not None:
         return model
     if callable(given) and not isinstance(given, type):
@@ -41,6 +43,10 @@ def as_model(given: Any) -> Model:
     raise UnsupportedModelError(
         f"Cannot call a {type(given).__name__}. Pass a fitted model or a function of rows."
     )
+
+
+def _is_model(candidate: Any) -> bool:
+    return predicts(candidate) or callable(candidate) or isinstance(candidate, (str, os.PathLike))
 
 
 def _adapted(candidate: Any) -> Model | None:

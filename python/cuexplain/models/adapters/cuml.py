@@ -10,8 +10,9 @@ from cuexplain.core.errors import require
 from cuexplain.data.table import Table
 from cuexplain.models.adapters.treelite import Treelite
 from cuexplain.models.libraries import predicts
-from cuexplain.models.model import Model, Structure
+from cuexplain.models.model import Model
 from cuexplain.models.readers import treelite as reader
+from cuexplain.models.structures import Structure
 
 
 def adapt(candidate: Any) -> Model | None:

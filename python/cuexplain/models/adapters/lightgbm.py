@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.data.table import Table
+from cuexplain.models.combinations import Mean
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import is_a
 from cuexplain.models.links import Link
@@ -20,6 +21,8 @@ _ROWS_WORTH_THREADS = 1024
 
 
 def adapt(candidate: Any) -> Model | None:
+    if is_a(candidate, "CVBooster"):
+        return Mean(candidate, candidate.boosters)
     if is_a(candidate, "LGBMModel"):
         return LightGBM(candidate)
     return LightGBMBooster(candidate) if is_a(candidate, "Booster") else None

@@ -10,14 +10,16 @@ import numpy as np
 from cuexplain.core.errors import ModelError
 from cuexplain.data.table import SparseTable, Table, as_table
 from cuexplain.models.adapters import as_model
+from cuexplain.models.heads import Affine
 from cuexplain.models.libraries import is_a, library_root, predicts
 from cuexplain.models.links import Link
-from cuexplain.models.model import Model, Structure
+from cuexplain.models.model import Decomposition, Model
 from cuexplain.models.output import UNKNOWN, Output
 from cuexplain.models.readers import sklearn as reader
 from cuexplain.models.readers import unsupported
-from cuexplain.models.readers.pipeline import read_pipeline
+from cuexplain.models.readers.pipeline import behind_steps
 from cuexplain.models.rows import for_sklearn
+from cuexplain.models.structures import Structure
 from cuexplain.models.wrappers import Wrapper
 
 _OWN_LABEL_RULE = ("BaseSVC", "OneVsOneClassifier", "OutlierMixin")
@@ -36,8 +38,17 @@ def adapt(candidate: Any) -> Model | None:
         return _Threshold(
             candidate, "estimator_" if hasattr(candidate, "estimator_") else "estimator"
         )
+    if is_a(candidate, "SelfTrainingClassifier") and hasattr(candidate, "estimator_"):
+        return _Holder(candidate, "estimator_")
+    if is_a(candidate, "RFE") and hasattr(candidate, "estimator_"):
+        return _Selection(candidate)
     if is_a(candidate, "OutlierMixin"):
         return OutlierDetector(candidate)
+    from cuexplain.models.adapters.sklearn_combinations import ADAPTERS
+
+    for cls in type(candidate).__mro__:
+        if cls.__name__ in ADAPTERS and library_root(cls) == "sklearn":
+            return ADAPTERS[cls.__name__](candidate)
     return Estimator(candidate)
 
 
@@ -139,6 +150,20 @@ class OutlierDetector(Estimator):
         is_forest = is_a(self.estimator, "IsolationForest")
         return Output("path length" if is_forest else "inlier score", count, UNKNOWN)
 
+    def decomposition(self, method: str) -> Decomposition:
+        forest = self.estimator
+        if not is_a(forest, "IsolationForest") or method not in (
+            "decision_function",
+            "score_samples",
+        ):
+            return super().decomposition(method)
+        usual = float(reader.mean_path_length(np.array(forest.max_samples_)))
+        offset = forest.offset_ if method == "decision_function" else 0.0
+        return self.trees(), (
+            Link("exp", -np.log(2) / max(usual, 1e-300)),
+            Affine(-np.eye(1), -offset),
+        )
+
     def link_to(self, method: str) -> Link | None:
         is_margin = method == "decision_function" and not is_a(self.estimator, "IsolationForest")
         return Link() if is_margin else None
@@ -168,6 +193,7 @@ class _Threshold(_Holder):
 
 class Pipeline(Wrapper):
     libraries: tuple[str, ...] = ("sklearn",)
+    _adopted: tuple[tuple[str, ...] | None, int | None] = None, None
 
     def inner_estimator(self) -> Any:
         return self.estimator.steps[-1][1]
@@ -182,12 +208,23 @@ class Pipeline(Wrapper):
         return self._own_steps + self.inner.steps
 
     @property
+    def _recorded(self) -> tuple[tuple[str, ...] | None, int | None]:
+        first = Model(self._own_steps[0]) if self._own_steps else self.inner
+        count = first.n_columns or (first.columns and len(first.columns))
+        return (first.columns, count) if count else self._adopted
+
+    @property
     def columns(self) -> tuple[str, ...] | None:
-        return Model(self._own_steps[0]).columns if self._own_steps else self.inner.columns
+        return self._recorded[0]
 
     @property
     def n_columns(self) -> int | None:
-        return Model(self._own_steps[0]).n_columns if self._own_steps else self.inner.n_columns
+        return self._recorded[1]
+
+    def adopt_columns(self, names: tuple[str, ...] | None, count: int) -> None:
+        self._adopted = names, count
+        if not self._own_steps:
+            super().adopt_columns(names, count)
 
     def category_columns(self) -> dict[int, Sequence[Any] | None]:
         if not self._own_steps:
@@ -216,13 +253,37 @@ class Pipeline(Wrapper):
         return library == "cuml" or (data_on_gpu and not is_a(self._own_steps[0], "BaseEstimator"))
 
     def read(self) -> Structure:
+        return self._behind_steps(super().read())
+
+    def decomposition(self, method: str) -> Decomposition:
+        structure, head = super().decomposition(method)
+        is_own = structure is self.inner.structure()
+        return self.required_structure() if is_own else self._behind_steps(structure), head
+
+    def _behind_steps(self, structure: Structure) -> Structure:
         if not self._own_steps:
-            return super().read()
-        return read_pipeline(self.estimator, self._own_steps, self.inner.trees())
+            return structure
+        if self.n_columns is None:
+            raise unsupported(self.estimator, "its first step does not say which columns it takes")
+        return behind_steps(structure, self._own_steps, self.columns, self.n_columns)
 
     def margins(self, table: Table) -> np.ndarray:
         rows = as_table(self._transform(self.rows_for(table))) if self._own_steps else table
         return self.inner.margins(rows)
+
+
+class _Selection(Pipeline):
+    """Recursive feature elimination, which is its own first step."""
+
+    def inner_estimator(self) -> Any:
+        return self.estimator.estimator_
+
+    @property
+    def _own_steps(self) -> list[Any]:
+        return [self.estimator]
+
+    def category_columns(self) -> dict[int, Sequence[Any] | None]:
+        return {}
 
 
 def is_fitted(estimator: Any) -> bool:

@@ -1,4 +1,8 @@
-"""A scikit-learn pipeline whose every feature provably comes from one original column."""
+"""A structure behind a pipeline's steps.
+
+For scikit-learn's own column-wise steps, each feature's column is known from the step. For any
+other it is left to ``models.probing``.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +18,9 @@ from cuexplain.core.device import Array
 from cuexplain.data.table import Table, as_table
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import Inputs
-from cuexplain.models.libraries import column_names, is_a
-from cuexplain.models.readers import unsupported
+from cuexplain.models.libraries import is_a
 from cuexplain.models.rows import for_sklearn
+from cuexplain.models.structures import Structure
 
 _ONE_TO_ONE = (
     *("Binarizer", "MaxAbsScaler", "MinMaxScaler", "OrdinalEncoder", "PowerTransformer"),
@@ -33,7 +37,8 @@ class PipelineInputs(Inputs):
 
     def transformed(self, table: Table) -> Table:
         rows = for_sklearn(table, self.names)
-        rows = rows.copy() if any(map(_may_work_in_place, self.steps)) else rows
+        may_change = self.unknown_steps or any(map(_may_work_in_place, self.steps))
+        rows = rows.copy() if may_change else rows
         for step in self.steps:
             rows = step.transform(rows)
         return as_table(rows)
@@ -49,27 +54,47 @@ def _may_work_in_place(step: Any) -> bool:
     )
 
 
-def read_pipeline(pipeline: Any, steps: list[Any], ensemble: Ensemble) -> Ensemble:
-    """The trees at the end of ``pipeline``, on its own columns."""
-    n_columns = getattr(steps[0], "n_features_in_", None)
-    if n_columns is None:
-        raise unsupported(pipeline, "its first step does not say which columns it takes")
-    origin = functools.reduce(
-        lambda origin, step: _origins(step, origin), steps, np.arange(n_columns)
-    )
-    final = ensemble.inputs
-    if len(origin) != final.n_columns:
-        raise unsupported(pipeline, "its steps do not give the columns that its model takes")
-    inputs = PipelineInputs(
-        n_columns,
-        column_names(steps[0]),
-        origin[final.feature_column],
-        final.missing_range,
-        extra_columns=2 * min(final.n_columns, 50 * n_columns),  # anything wider is sparse
-        steps=copy.deepcopy(tuple(steps)),  # a refit must not put new steps before old trees
-        final=final,
-    )
-    return dataclasses.replace(ensemble, inputs=inputs)
+def behind_steps(
+    structure: Structure, steps: list[Any], names: tuple[str, ...] | None, n_columns: int
+) -> Structure:
+    """``structure``, on the columns that enter ``steps``."""
+    steps = copy.deepcopy(steps)  # a refit must not put new steps before old trees
+    try:
+        origin = _through(steps, np.arange(n_columns))
+        unknown: tuple[type, ...] = ()
+    except _UnknownStep as error:
+        origin, unknown = np.zeros(0, np.intp), error.args
+
+    def wrapped(final: Inputs) -> Inputs:
+        own = unknown + final.unknown_steps
+        if not own and len(origin) != final.n_columns:
+            own = tuple(map(type, steps))
+        n_features = len(final.feature_column)
+        return PipelineInputs(
+            n_columns,
+            names,
+            np.zeros(n_features, np.intp) if own else origin[final.feature_column],
+            final.missing_range,
+            extra_columns=2 * min(final.n_columns, 50 * n_columns),  # anything wider is sparse
+            is_transformed=True,
+            unknown_steps=own,
+            sources=[set() for _ in range(n_features)] if own else None,
+            steps=tuple(steps),
+            final=final,
+        )
+
+    structure = dataclasses.replace(structure, inputs=wrapped(structure.inputs))
+    if isinstance(structure, Ensemble) and (linear := structure.linear):
+        structure.linear = dataclasses.replace(linear, inputs=wrapped(linear.inputs))
+    return structure
+
+
+class _UnknownStep(Exception):
+    """Holds the class of a step that does not tell which column makes which feature."""
+
+
+def _through(steps: list[Any], origin: np.ndarray) -> np.ndarray:
+    return functools.reduce(lambda origin, step: _origins(step, origin), steps, origin)
 
 
 def _active(named_steps: list[Any]) -> list[Any]:
@@ -90,9 +115,7 @@ def _origins(step: Any, origin: np.ndarray) -> np.ndarray:
     if name == "FunctionTransformer" and _is_element_wise(step.func):
         return origin
     if name == "Pipeline":
-        return functools.reduce(
-            lambda origin, part: _origins(part, origin), _active(step.steps), origin
-        )
+        return _through(_active(step.steps), origin)
     if name == "FeatureUnion":
         return np.concatenate([_origins(part, origin) for _, part in step.transformer_list])
     if name == "ColumnTransformer":
@@ -116,7 +139,7 @@ def _origins(step: Any, origin: np.ndarray) -> np.ndarray:
             if step.add_indicator
             else kept
         )
-    raise unsupported(None, f"its pipeline step {type(step).__name__} may mix columns")
+    raise _UnknownStep(type(step))
 
 
 def _branch_origins(parent: Any, name: str, step: Any, origin: np.ndarray) -> np.ndarray:

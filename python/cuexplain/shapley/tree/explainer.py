@@ -21,8 +21,10 @@ from cuexplain.models.compiled import result_device
 from cuexplain.models.containers import is_container, open_rows
 from cuexplain.models.links import Link
 from cuexplain.models.output import PROBABILITY, UNKNOWN, Output
+from cuexplain.models.probing import check_determined, check_needs_no_background, probe
 from cuexplain.models.readers import unsupported
 from cuexplain.models.verification import LiveCheck, fork_safe, rounding
+from cuexplain.shapley.linear_terms import LinearTerms
 from cuexplain.shapley.tree.engine import Engine
 from cuexplain.shapley.tree.game import Game, Job
 from cuexplain.shapley.tree.interventional import BackgroundGame, rank_background
@@ -93,15 +95,19 @@ class TreeExplainer(BaseExplainer):
                 "feature_perturbation='tree_path_dependent' uses no background. Leave out data=."
             )
         self.feature_perturbation = "interventional" if has_data else "tree_path_dependent"
-        adapter = as_model(model)
+        adapter, background = as_model(model), None
+        if has_data and not is_container(data):
+            background = as_background(data, masker)
+            adapter.features(background.table)  # for a pipeline that does not record its columns
         self.ensemble = ensemble = adapter.trees(allow_own_values=not (has_data or groups))
         self._target, unit = choose_target(ensemble, model_output)
         if not has_data:
             self._check_paths_suffice(feature_perturbation)
-        data = open_rows(data, ensemble, "The background")[0] if is_container(data) else data
+        elif background is None:
+            background = as_background(open_rows(data, ensemble, "The background")[0], masker)
         super().__init__(
             adapter,
-            as_background(data, masker) if has_data else None,
+            background,
             feature_names=feature_names,
             groups=groups,
             device=device,
@@ -109,10 +115,16 @@ class TreeExplainer(BaseExplainer):
             n_jobs=n_jobs,
             silent=silent,
         )
+        if self._target is not None and ensemble.linear is not None:
+            raise unsupported(self.model, f"its linear terms cannot be rescaled to {model_output}")
         self.output = self._describe(unit)
         self._compiled, self._live_check = adapter.compiled, LiveCheck(adapter)
         self._games = Memo(2)
-        if has_data:
+        self._terms: LinearTerms | None = None
+        if background is not None:
+            if ensemble.linear is not None:
+                self._terms = LinearTerms(ensemble.linear, self._data, background.weights)
+            probe(ensemble, self._data)
             self._background_ranks = rank_background(self._compiled, self._data, n_jobs)
         game = self._game(self.features.players if self.features.is_named or has_data else None)
         self._magnitude = game.magnitude
@@ -152,7 +164,11 @@ class TreeExplainer(BaseExplainer):
 
     def allowed_error(self, size: float) -> float:
         is_single = self.dtype is np.float32 or self.device != "cpu"
-        margins = rounding(self.adapter, self._magnitude, 2e-6 if is_single else 1e-11)
+        margins = rounding(
+            self.ensemble,
+            self._magnitude + (size if self._terms else 0),
+            2e-6 if is_single else 1e-11,
+        )
         return margins if self._target is None else margins * max(1.0, size)
 
     def _check_paths_suffice(self, feature_perturbation: str) -> None:
@@ -160,10 +176,12 @@ class TreeExplainer(BaseExplainer):
             reason = "feature_perturbation='interventional'"
         elif self._target is not None:
             reason = f"model_output={self.model_output!r}"
+        elif self.ensemble.linear is not None:
+            reason = "This model has linear terms beside its trees, so it"
         elif not self.ensemble.has_cover:
             reason = "This model does not record how much data reached each node, so it"
         else:
-            return
+            return check_needs_no_background(self.ensemble)
         raise InputError(f"{reason} needs background rows. Pass some training rows as data=.")
 
     def _game(self, players: Players | None, rounds: int | None = None) -> Game:
@@ -180,10 +198,14 @@ class TreeExplainer(BaseExplainer):
             limits = (self.memory_budget, self.n_jobs)
             return BackgroundGame(self._compiled, trees, *rows, self._target, *limits)
 
-        return self._games.get((None if grouping is None else grouping.tobytes(), rounds), build)
+        inputs = self.ensemble.inputs
+        probed = inputs.feature_column.tobytes() if inputs.unknown_steps else None
+        key = (None if grouping is None else grouping.tobytes(), rounds, probed)
+        return self._games.get(key, build)
 
     def _base_values(self, game: Game, y: np.ndarray | None) -> np.ndarray:
         base = game.base_values(y)
+        base = base if self._terms is None else base + self._terms.expected
         return (
             np.append(base, 1 - base.sum())
             if game.trees.n_outputs < self.ensemble.n_outputs
@@ -217,6 +239,10 @@ class TreeExplainer(BaseExplainer):
                 self.model,
                 "with splits that combine columns, only plain Shapley values are available",
             )
+        if self.ensemble.inputs.unknown_steps or self._terms:
+            probe(self.ensemble, rows.table, None if self.background is None else self._data)
+            if self.background is None and rows.table.n_rows:
+                check_determined(self.ensemble)
         game, n_rows = self._game(rows.players, rounds), rows.given.n_rows
         steps = game.row_steps(n_rows) * (4 if interactions else 1)
         device = self._compiled.choose_device(
@@ -261,7 +287,17 @@ class TreeExplainer(BaseExplainer):
         with progress(n_rows, silent or self.silent) as advance:
             flat = out.reshape(n_rows, -1) if n_rows else out
             engine.fill(rows.table, labels, flat, self._margin_check(check, rounds), advance)
+        if self._terms is not None:
+            self._terms.add(
+                out,
+                rows.table,
+                rows.shown.of_column[rows.order if rows.order is not None else slice(None)],
+            )
         return Attributions(out, base_values=base, is_restored=True)
+
+    def _refuse_terms(self, what: str) -> None:
+        if self._terms is not None:
+            raise InputError(f"{what} is for trees alone, and this model also has linear terms.")
 
     def _margin_check(self, check: bool, rounds: int | None) -> Callable[..., None] | None:
         if not check:
@@ -271,7 +307,7 @@ class TreeExplainer(BaseExplainer):
     def _sparse_values(
         self, rows: Aligned, y: Any, rounds: int | None, check: bool, silent: bool
     ) -> list[Any]:
-        self._check_fit()
+        self._refuse_terms("sparse=True")
         labels = self._labels(y, rows)
         if self.ensemble.own_values is not None and not rounds:
             import scipy.sparse
@@ -363,6 +399,7 @@ class TreeExplainer(BaseExplainer):
         return self._mean_abs(rows, y, silent).strongest(rows.shown.names, k)
 
     def _mean_abs(self, rows: Aligned, y: Any, silent: bool) -> MeanAbs:
+        self._refuse_terms("A summary of interactions")
         engine, labels = self._engine(rows, None, True, False), self._labels(y, rows)
         with progress(rows.given.n_rows, silent or self.silent) as advance:
             return MeanAbs.over(rows.table, labels, engine, self._live_check, advance)

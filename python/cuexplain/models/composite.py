@@ -1,0 +1,113 @@
+"""Any output of a model as a head on the margins of some trees and linear terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuexplain.core.device import Array
+from cuexplain.core.errors import UnsupportedModelError
+from cuexplain.data.table import Table
+from cuexplain.models import heads
+from cuexplain.models.compiled import CompiledModel
+from cuexplain.models.linear import Linear
+from cuexplain.models.predictor import Predictor
+from cuexplain.models.probing import probe
+from cuexplain.models.returned import as_matrix
+from cuexplain.models.structures import Structure, linear_of, trees_of
+from cuexplain.models.verification import fork_safe, rounding
+from cuexplain.models.witnesses import witness_rows
+
+_TOLERANCE = 1e-6  # of the largest output, which the model may give in float32
+
+
+@dataclass
+class Composite:
+    """``head(compiled.margins(rows) + linear.margins(rows))`` is what ``predictor`` gives.
+
+    Tables are in the model's column order. Make one with :func:`decompose`.
+
+    Attributes
+    ----------
+    compiled, linear
+        The trees and the linear terms, with the same margins. One of them may be None. Which
+        column a feature comes from is settled only for rows that :meth:`check` has seen.
+    background
+        The rows that others are mixed with.
+    """
+
+    predictor: Predictor
+    structure: Structure
+    steps: heads.Head
+    compiled: CompiledModel | None
+    background: Table
+
+    @property
+    def linear(self) -> Linear | None:
+        return linear_of(self.structure)
+
+    def head(self, margins: Array) -> Array:
+        """(..., outputs) for (..., margins) on either device."""
+        return heads.apply(self.steps, margins)
+
+    def margins(self, table: Table) -> np.ndarray:
+        """(rows, margins) for a host table."""
+        return read_margins(self.compiled, self.linear, table)
+
+    def check(self, table: Table) -> None:
+        """Raise ``UnsupportedModelError`` unless this gives the live model's output on ``table``,
+        and each feature has one column in every mix of its rows with the background."""
+        if not table.n_rows:
+            return
+        probe(self.structure, table, self.background)
+        rows, model = table.rows(witness_rows(table)).on_host(), self.predictor.model
+        margins = self.margins(rows)
+        ours = self.head(margins.copy())
+        returned = fork_safe(self.predictor.unchecked, model.rows_for(rows.copy()))
+        own = as_matrix(returned, rows.n_rows, on_host=True)
+        # A steep head, such as an isotonic one, enlarges the rounding of the model's margins.
+        allowed = _TOLERANCE * abs(own).max()
+        step = rounding(self.structure, float(abs(margins).max()) + 1)
+        for shift in np.vstack([np.eye(margins.shape[1]), -np.eye(margins.shape[1])])[:64]:
+            allowed = allowed + abs(self.head(margins + step * shift) - ours)
+        if ours.shape != own.shape or not (abs(ours - own) <= allowed).all():
+            method = self.predictor.method
+            raise UnsupportedModelError(f"The parts of this {model.name} do not give its {method}.")
+
+    def agrees(self, table: Table) -> bool:
+        """Whether :meth:`check` passes."""
+        try:
+            self.check(table)
+        except UnsupportedModelError:
+            return False
+        return True
+
+
+def read_margins(compiled: CompiledModel | None, linear: Linear | None, table: Table) -> np.ndarray:
+    """The (rows, margins) of some trees and linear terms, for a host table."""
+    trees = 0.0 if compiled is None else compiled.margins(table, "cpu", 1)
+    return np.asarray(trees if linear is None else trees + linear.margins(table))
+
+
+def decomposed(predictor: Predictor, table: Table) -> Composite:
+    """The predictor's output as a composite that is checked on ``table``, the background.
+
+    Raises ``UnsupportedModelError`` that names the part of the model that is in the way.
+    """
+    model = predictor.model
+    structure, steps = model.decomposition(predictor.method)
+    compiled = None
+    if (trees := trees_of(structure)) is not None:
+        compiled = model.compiled if trees is model.structure() else CompiledModel(trees)
+    composite = Composite(predictor, structure, steps, compiled, table)
+    composite.check(table)
+    return composite
+
+
+def decompose(predictor: Predictor, table: Table) -> Composite | None:
+    """As :func:`decomposed`, with None in place of an error."""
+    try:
+        return decomposed(predictor, table)
+    except UnsupportedModelError:
+        return None
