@@ -101,7 +101,7 @@ def repays_planning(trees: Trees, cycles: float) -> bool:
 
 
 def cut_for_paths(
-    trees: Trees, pairs: Pairs | None, n_rows: int, banzhaf: bool, budget: int
+    trees: Trees, pairs: Pairs | None, n_rows: int, banzhaf: bool, dtype: Any, budget: int
 ) -> Cut:
     """Tables for the whole of each tree where they beat the sweep, and none for the others."""
     points = np.ones_like(trees.output) if banzhaf else (trees.players_on_path + 1) // 2
@@ -109,7 +109,8 @@ def cut_for_paths(
     typical = float(np.minimum(split_cycles, 15).mean())
     fill, sizes = FillCost(2 * typical, typical, 0.0), np.diff(trees.starts)
     cut = _cut_trees(trees, pairs, n_rows, fill, np.full(len(trees.splits), np.inf), budget)
-    gains = split_cycles * sizes - cut.cycles[trees.starts[:-1]]
+    in_float32 = 0.65 if dtype == np.float32 else 1.0  # only the sweep gains from it
+    gains = in_float32 * split_cycles * sizes - cut.cycles[trees.starts[:-1]]
     # Using both methods takes a second pass over the rows.
     second_pass = _PASS_CYCLES * (trees.n_slots if pairs is None else len(pairs.members))
     only_tables, both = gains.sum(), gains[gains > 0].sum() - second_pass

@@ -60,9 +60,9 @@ class PathGame(Game):
         if job.device.is_gpu or not subtrees.repays_planning(trees, cycles):
             return None
         return self._cuts.get(
-            (n_rows, job.interactions, job.banzhaf),
+            (n_rows, job.interactions, job.banzhaf, job.dtype),
             lambda: subtrees.cut_for_paths(
-                trees, self.pairs(job), n_rows, job.banzhaf, self.budget
+                trees, self.pairs(job), n_rows, job.banzhaf, job.dtype, self.budget
             ),
         )
 
@@ -91,7 +91,7 @@ class PathGame(Game):
                 trees, pairs, tables, job.banzhaf, thread_count(job.n_jobs)
             )
 
-        key = (job.planned_rows, job.interactions, job.banzhaf, some.start)
+        key = (job.planned_rows, job.interactions, job.banzhaf, job.dtype, some.start)
         tables, cells = self._kept.get(key, build)
 
         def run(ranks: Array, n_rows: int, threads: int, y: Any, emit: Emit) -> Array:
