@@ -177,7 +177,17 @@ def capped(rows):
     return rows.assign(a=rows.a.where(rows.b < 5, rows.b * rows.c * rows.d))
 
 
-def test_a_step_that_changes_its_ways_gives_the_slow_right_answer():
+def test_a_step_that_starts_to_mix_a_few_columns_stays_exact():
+    for final, method in (Ridge(), "linear"), (tree(), "tree"):
+        model = make_pipeline(FunctionTransformer(capped), final).fit(X, X.a)
+        explainer = cx.Explainer(model, X[:3])
+        for rows in X[3:5], X[3:9].assign(b=9.0):
+            assert_close(explainer.shap_values(rows), truth(model.predict, rows, X[:3]), 1e-12)
+        assert explainer.method == method
+
+
+def test_a_step_that_changes_its_ways_gives_the_slow_right_answer(monkeypatch):
+    monkeypatch.setattr("cuexplain.models.probing._MOST_COMBINED", 2)
     model = make_pipeline(FunctionTransformer(capped), Ridge()).fit(X, X.a)
     explainer, rows = cx.Explainer(model, X[:3]), X[3:5].assign(b=9.0)
     assert explainer.method == "linear"

@@ -34,7 +34,7 @@ TREE = DecisionTreeRegressor(max_depth=3, random_state=0)
         (PoissonRegressor(), "raw", "predict", "exact"),
         (CalibratedClassifierCV(FOREST, cv=2), "raw", "predict_proba", "exact"),
         (StackingRegressor([("tree", TREE), ("line", Ridge())], cv=2), "raw", "predict", "tree"),
-        (make_pipeline(PCA(2), TREE), "raw", "predict", "exact"),
+        (make_pipeline(PCA(2), TREE), "raw", "predict", "tree"),
     ],
 )
 def test_every_method_explains_the_same_quantity(model, output, call, method):

@@ -177,12 +177,6 @@ def combining_catboost(**options):
     return catalog.cat(**options).fit(table, y), table
 
 
-def test_combined_columns_with_uncertainty_are_refused():
-    model, _ = combining_catboost(loss_function="RMSEWithUncertainty")
-    with pytest.raises(TypeError, match="only the first of its two outputs"):
-        TreeExplainer(model)
-
-
 @pytest.mark.parametrize("name", ["cat_one_hot", "cat_statistics", "cat_depthwise_statistics"])
 def test_a_pool_with_categories_explains_as_its_frame_does(name):
     model, X = CASES[name]()
@@ -226,16 +220,6 @@ def test_lightgbm_keeps_other_whitespace_in_names():
     model = catalog.lgb().fit(table, y)
     result = TreeExplainer(model)(table.iloc[:9, ::-1])
     assert_close(result.values[:, ::-1], own_values("lgb", model, table[:9])[:, 0, :-1], 1e-10)
-
-
-def test_catboosts_combined_columns_take_its_own_values():
-    model, table = combining_catboost()
-    result = TreeExplainer(model)(table.iloc[:9, ::-1])
-    want = own_values("cat", model, table[:9])[:, 0]
-    assert_close(result.values[:, ::-1], want[:, :-1], 1e-12)
-    assert_close(result.base_values, want[:, -1], 1e-7)
-    with pytest.raises(TypeError, match=r"combine several columns.*cuexplain\.Explainer"):
-        TreeExplainer(model, table)
 
 
 @pytest.mark.parametrize(

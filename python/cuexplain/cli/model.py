@@ -31,7 +31,7 @@ class ModelFile:
         self._model = model = as_model(_unpickled(request) if is_pickle else request.model)
         self._ensemble: Ensemble | None = None
         with contextlib.suppress(*[UnsupportedModelError] * is_pickle):
-            self._ensemble = model.trees(allow_own_values=not has_background)
+            self._ensemble = model.trees()
         if self._ensemble is None and not has_background:
             raise InputError(
                 f"This {model.name} cannot be explained from trees, so it needs "

@@ -160,7 +160,7 @@ def collect_patterns(
     run_threads(collect, short_ranges(roots, work, threads), threads)
     listed = counts[piece.table_cells == 0]
     steps = 2 * len(counts) + 12 * np.count_nonzero(listed) + listed.sum() // 2
-    coefficients = _coefficients(int(trees.players_on_path.max()), banzhaf)
+    coefficients = chances_known(int(trees.players_on_path.max()), banzhaf)
     table_starts = starts_of(piece.table_cells)
     return Patterns(
         piece.trees,
@@ -177,7 +177,7 @@ def collect_patterns(
 
 
 @functools.lru_cache(maxsize=8)
-def _coefficients(players: int, banzhaf: bool) -> np.ndarray:
+def chances_known(players: int, banzhaf: bool) -> np.ndarray:
     """At ``[2 + a, 2 + b]``, the chance that ``a`` given players are known and ``b`` are not.
 
     For Shapley values that is the integral of t**a * (1 - t)**b; for Banzhaf values t is 1/2.

@@ -13,6 +13,7 @@ from cuexplain.core.costs import Cost
 from cuexplain.core.device import Array, Device, choose_device
 from cuexplain.core.memo import Memo
 from cuexplain.data.table import Table
+from cuexplain.kernels.nodes import Nodes
 from cuexplain.kernels.thresholds import TILE, rank_tests
 from cuexplain.kernels.trees import Trees, compile_trees
 from cuexplain.models.ensemble import Ensemble
@@ -41,20 +42,27 @@ class CompiledModel:
         without_last_output: bool = False,
     ) -> Trees:
         """The trees of the first ``rounds`` rounds. By default every column is its own player."""
-        ensemble = self.ensemble
-
-        player = ensemble.inputs.feature_column  # which probing may still change
+        player = self.ensemble.inputs.feature_column  # which probing may still change
         player = player if player_of_column is None else player_of_column[player]
 
         def build() -> Trees:
-            output = ensemble.tree_output
-            output = (
-                output if rounds is None else np.where(ensemble.tree_round < rounds, output, -1)
-            )
-            n_outputs = ensemble.n_outputs - without_last_output
-            return compile_trees(ensemble.nodes, self.tests, player, output, n_outputs)
+            return self.compile(self.ensemble.nodes, player, rounds, without_last_output)
 
         return self._compiled.get((player.tobytes(), rounds, without_last_output), build)
+
+    def compile(
+        self,
+        nodes: Nodes,
+        player_of_feature: np.ndarray,
+        rounds: int | None,
+        without_last_output: bool,
+    ) -> Trees:
+        """As :meth:`trees`, for the ensemble's nodes or a copy of them with other leaf values."""
+        ensemble = self.ensemble
+        output = ensemble.tree_output
+        output = output if rounds is None else np.where(ensemble.tree_round < rounds, output, -1)
+        n_outputs = ensemble.n_outputs - without_last_output
+        return compile_trees(nodes, self.tests, player_of_feature, output, n_outputs)
 
     def choose_device(
         self, request: str, table: Table, row_steps: float, n_jobs: int | None, dtype: Any = None

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, corrupt
-from cuexplain.models.inputs import Inputs
+from cuexplain.models.inputs import Combination, Inputs
 from cuexplain.models.linear import Linear
 from cuexplain.models.links import Link
 
@@ -31,9 +29,6 @@ class Ensemble:
         Whether the outputs of every leaf have the same sum, as a forest's probabilities do.
     has_cover
         Whether the model recorded how much training data reached each node.
-    own_values
-        The library's own Shapley values and margins, for a model with splits on several columns.
-        Its trees are then good for nothing but their mean.
     linear
         Linear terms that add to the trees' margins, in a combination of models. Code that reads
         only the trees must refuse such a model.
@@ -50,7 +45,6 @@ class Ensemble:
     classes: list[Any] | None = None
     sums_to_one: bool = False
     has_cover: bool = True
-    own_values: Callable[[Table, int | None], np.ndarray] | None = None
     precision: float = float(np.finfo(np.float64).eps)
     linear: Linear | None = None
 
@@ -81,11 +75,18 @@ class Ensemble:
         """The features that any tree splits on."""
         return np.flatnonzero(np.bincount(self.nodes.feature[self.nodes.left >= 0]))
 
+    @property
+    def combinations(self) -> dict[int, Combination]:
+        """The features of several columns that some split is on."""
+        known = self.inputs.combinations
+        used = self.used_features.tolist() if known else ()
+        return {feature: known[feature] for feature in used if feature in known}
+
     def digest(self) -> str | None:
         """The same text for equal trees in any process; None if a part of them does not pickle."""
         import joblib
 
         try:
-            return joblib.hash(replace(self, own_values=None), "sha1")  # type: ignore[no-any-return]
+            return joblib.hash(self, "sha1")  # type: ignore[no-any-return]
         except Exception:  # an object's own pickling code may raise anything
             return None

@@ -40,14 +40,33 @@ def rows_from(first_row: int) -> Iterator[None]:
         raise
 
 
+@dataclass(frozen=True)
+class Combination:
+    """The ``columns`` behind a feature that is made from several.
+
+    Without a background, the feature is one player, whose value the ``credited`` columns share
+    evenly. If the library defines no such rule, there are none, and a background is needed.
+    """
+
+    columns: tuple[int, ...]
+    credited: tuple[int, ...] = ()
+
+    def renamed(self, origin: np.ndarray) -> Combination:
+        """The same where column ``c`` is made from column ``origin[c]``."""
+        columns, credited = (origin[list(own)].tolist() for own in (self.columns, self.credited))
+        return Combination(tuple(sorted(set(columns))), tuple(sorted(set(credited))))
+
+
 @dataclass
 class Inputs:
     """A model's columns, and the features that its trees split on.
 
-    Each feature depends on one column. Usually they are the same; an encoder gives several.
+    Usually they are the same; an encoder gives several features for one column.
 
     Attributes
     ----------
+    combinations
+        The features that depend on several columns, of which ``feature_column`` has only one.
     missing_range
         Per feature, a closed range of values that count as missing. NaN ends mean none.
     absent
@@ -91,6 +110,7 @@ class Inputs:
     is_transformed: bool = False
     unknown_steps: tuple[type, ...] = ()
     sources: list[set[int]] | None = None
+    combinations: dict[int, Combination] = field(default_factory=dict)
 
     @classmethod
     def plain(cls, n_columns: int, names: Any, **rules: Any) -> Any:
@@ -101,7 +121,10 @@ class Inputs:
 
     def known_sources(self) -> list[set[int]]:
         """The columns that each feature is known to depend on."""
-        return self.sources or [{column} for column in self.feature_column.tolist()]
+        return self.sources or [
+            set(self.combinations[feature].columns) if feature in self.combinations else {column}
+            for feature, column in enumerate(self.feature_column.tolist())
+        ]
 
     def matrix(self, table: Table, features: np.ndarray) -> tuple[Array, np.ndarray]:
         """A float matrix, and its column for each of ``features``. ``table`` is in model order.

@@ -103,7 +103,7 @@ class Model:
         """The model's columns. Without ``data`` the model must be a sum of trees."""
         columns, count = self.columns, self.n_columns
         if data is None:
-            inputs = self.trees(allow_own_values=True).inputs
+            inputs = self.trees().inputs
             columns, count = inputs.names, inputs.n_columns
         elif not self.is_stock and self.is_live:
             # Other code may invent names, or list only the columns that it kept. Such a model
@@ -290,17 +290,11 @@ class Model:
         is_mirrored = method == "predict_proba" and structure.n_outputs == 1
         return structure, (*head, BOTH_CLASSES) if is_mirrored and self.gives_both_classes else head
 
-    def trees(self, *, allow_own_values: bool = False) -> Ensemble:
+    def trees(self) -> Ensemble:
         """The structure if it is a sum of trees. If not, raises an error that says why."""
         reading = self.required_structure()
         if not isinstance(reading, Ensemble):
             raise unsupported(self.estimator, "it is not a sum of trees")
-        if reading.own_values is not None and not allow_own_values:
-            raise unsupported(
-                self.estimator,
-                "some of its splits combine several columns (CatBoost's default; "
-                "max_ctr_complexity=1 turns that off)",
-            )
         return reading
 
     def linear(self) -> Linear:
@@ -320,7 +314,7 @@ class Model:
     @functools.cached_property
     def compiled(self) -> CompiledModel:
         """The trees, ready to run."""
-        return CompiledModel(self.trees(allow_own_values=True))
+        return CompiledModel(self.trees())
 
     @property
     def link(self) -> Link:

@@ -13,45 +13,60 @@ import numpy as np
 
 from cuexplain.core.batching import CELLS, batches
 from cuexplain.core.device import to_host
-from cuexplain.core.errors import InputError, MixingStepError
+from cuexplain.core.errors import InputError, MixingStepError, listing
 from cuexplain.data.schema import Schema
 from cuexplain.data.table import Table, as_table
 from cuexplain.models.ensemble import Ensemble
-from cuexplain.models.inputs import Inputs
+from cuexplain.models.inputs import Combination, Inputs
 from cuexplain.models.libraries import library_root
-from cuexplain.models.readers import unsupported
 from cuexplain.models.structures import Structure, linear_of, trees_of
 
 _FEWEST_PAIRS = 1024  # of a row and a partner; each is mixed both ways
 _MOST_PARTNERS = 4096
 _MOST_ROUNDS = 64
+_MOST_COMBINED = 8  # columns; the cost of exact values doubles with each
+_NO_PATHS = (
+    "so it needs background rows. Pass some training rows as data=, or use "
+    "cuexplain.Explainer(model, background)."
+)
 _learning = threading.Lock()
 
 
-def probe(structure: Structure | None, table: Table, partners: Table | None = None) -> None:
-    """Make sure that each feature in use has its one column, for every mix of these rows.
+def probe(
+    structure: Structure | None,
+    table: Table,
+    partners: Table | None = None,
+    *,
+    may_combine: bool = False,
+) -> None:
+    """Make sure that each feature in use has its columns, for every mix of these rows.
 
-    ``partners`` are the background, by default ``table`` itself. Does nothing unless the model has
-    steps that we do not know. Raises ``MixingStepError`` if a feature depends on several columns.
+    ``partners`` are the background, by default ``table`` itself. Raises ``MixingStepError`` if a
+    feature depends on several columns, or with ``may_combine`` on more than a few.
     """
     trees, linear = trees_of(structure), linear_of(structure)
+    rest = (table, partners or table, _MOST_COMBINED if may_combine else 1)
     if trees is not None and trees.inputs.unknown_steps:
-        _probe(trees.inputs, trees.used_features, table, partners or table)
+        _probe(trees.inputs, trees.used_features, *rest)
     if linear is not None and linear.inputs.unknown_steps:
-        _probe(linear.inputs, np.flatnonzero(linear.coef.any(axis=1)), table, partners or table)
+        _probe(linear.inputs, np.flatnonzero(linear.coef.any(axis=1)), *rest)
+    if trees is not None and not may_combine and trees.combinations:
+        raise MixingStepError("Some of this model's splits combine several columns.")
 
 
 def check_needs_no_background(trees: Ensemble) -> None:
     """Those of scikit-learn's own steps that are not known to be column-wise mix columns."""
     for step in trees.inputs.unknown_steps:
         if library_root(step) == "sklearn" and step.__name__ != "FunctionTransformer":
-            raise unsupported(None, f"its pipeline step {step.__name__} may mix columns")
+            raise MixingStepError(f"The pipeline step {step.__name__} may mix columns, {_NO_PATHS}")
 
 
 def check_determined(structure: Structure) -> None:
     """Path-dependent values also credit a feature that is the same in all the rows seen so far."""
     trees = trees_of(structure)
     if trees is not None and trees.inputs.unknown_steps:
+        if not all(each.credited for each in trees.combinations.values()):
+            raise MixingStepError(f"A feature of {_steps(trees.inputs)} mixes columns, {_NO_PATHS}")
         sources = trees.inputs.known_sources()
         if not all(sources[feature] for feature in trees.used_features):
             raise InputError(
@@ -66,7 +81,7 @@ def _steps(inputs: Inputs) -> str:
     )
 
 
-def _probe(inputs: Inputs, features: np.ndarray, table: Table, partners: Table) -> None:
+def _probe(inputs: Inputs, features: np.ndarray, table: Table, partners: Table, most: int) -> None:
     if not (table.n_rows and len(features)):
         return
     rng = np.random.default_rng(0)
@@ -75,14 +90,17 @@ def _probe(inputs: Inputs, features: np.ndarray, table: Table, partners: Table) 
     for part in batches(table.n_rows, max(CELLS // (4 * width), 16)):
         rows = table.rows(part).on_host()
         schema = Schema.of(partners).widened(rows)
-        trial = _Trial(inputs, features, schema, max(16, CELLS // width))
+        trial = _Trial(inputs, features, schema, max(16, CELLS // width), most)
         n_pairs = max(rows.n_rows, partners.n_rows, min(_FEWEST_PAIRS, CELLS // (4 * width)))
         trial.run(rows, partners, n_pairs if part.start == 0 else rows.n_rows, rng)
 
 
 class _Trial:
-    def __init__(self, inputs: Inputs, features: np.ndarray, schema: Schema, batch: int) -> None:
+    def __init__(
+        self, inputs: Inputs, features: np.ndarray, schema: Schema, batch: int, most: int
+    ) -> None:
         self.inputs, self.features, self.schema, self.batch = inputs, features, schema, batch
+        self.most = most  # columns of one feature
 
     def values(self, rows: np.ndarray) -> np.ndarray:
         """The (rows, features) of encoded rows."""
@@ -104,7 +122,7 @@ class _Trial:
         of_mixed = of_rest[len(others) :]
         for parents, values in ((own[first], of_own[first]), (others[second], of_rest[second])):
             self.explain(_differ(mixed, parents, 0), _differ(of_mixed, values), mixed, parents)
-        self.check_single()
+        self.check_few()
 
     def explain(
         self, changed: np.ndarray, moved: np.ndarray, mixed: np.ndarray, parents: np.ndarray
@@ -121,7 +139,7 @@ class _Trial:
             pairs = np.array(sorted(witnesses))
             if not self.learn(parents[pairs], mixed[pairs]):
                 break
-            self.check_single()
+            self.check_few()
         raise MixingStepError(
             f"What {_steps(self.inputs)} gives for a row is random, or depends on the other rows."
         )
@@ -142,15 +160,21 @@ class _Trial:
             sources = list(map(set, before))
             for column, place in zip(*np.nonzero(found), strict=True):
                 sources[self.features[place]].add(int(column))
-            self.inputs.feature_column = np.array([min(own, default=0) for own in sources])
+            columns, combinations = self.inputs.feature_column.copy(), {**self.inputs.combinations}
+            for feature, own in enumerate(sources):
+                if own != before[feature]:
+                    columns[feature] = min(own)
+                    if len(own) > 1:
+                        combinations[feature] = Combination(tuple(sorted(own)))
+            self.inputs.feature_column, self.inputs.combinations = columns, combinations
             self.inputs.sources = sources
         return sources != before
 
-    def check_single(self) -> None:
+    def check_few(self) -> None:
         sources, names = self.inputs.known_sources(), self.schema.template.labels
         for feature in self.features.tolist():
-            if len(sources[feature]) > 1:
-                columns = ", ".join(repr(names[column]) for column in sorted(sources[feature])[:4])
+            if len(sources[feature]) > self.most:
+                columns = listing([names[column] for column in sorted(sources[feature])], 4)
                 raise MixingStepError(
                     f"A feature of {_steps(self.inputs)} mixes columns {columns}. "
                     "Use cuexplain.Explainer(model, background), which takes any model."

@@ -40,7 +40,7 @@ class StoredTrees(_Stored):
 
             source = files.load(source)
         self._loaded: Model | None = None if isinstance(source, Ensemble) else as_model(source)
-        self._trees = source if self._loaded is None else self._loaded.trees(allow_own_values=True)
+        self._trees = source if self._loaded is None else self._loaded.trees()
         self.is_live, self.absent = self._loaded is not None, self._trees.inputs.absent
 
     @property

@@ -40,6 +40,7 @@ class JoinedInputs(Inputs):
         if len(parts) == 1:
             return parts[0]
         unknown = tuple(step for part in parts for step in part.unknown_steps)
+        starts = starts_of([len(part.feature_column) for part in parts]).tolist()
         return JoinedInputs(
             parts[0].n_columns,
             next((part.names for part in parts if part.names), None),
@@ -53,6 +54,11 @@ class JoinedInputs(Inputs):
             sources=[set(own) for part in parts for own in part.known_sources()]
             if unknown
             else None,
+            combinations={
+                start + feature: each
+                for part, start in zip(parts, starts, strict=False)
+                for feature, each in part.combinations.items()
+            },
             parts=tuple(parts),
         )
 

@@ -109,7 +109,7 @@ def verified_rows(model: Model, table: Table, partners: Table | None = None) -> 
     ``partners`` are rows whose cells will be mixed with theirs, by default each other's.
     """
     trees = model.structure()
-    if not isinstance(trees, Ensemble) or trees.own_values is not None:
+    if not isinstance(trees, Ensemble):
         return None
     if trees.linear is not None:
         return None

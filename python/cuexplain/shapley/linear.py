@@ -117,7 +117,7 @@ class LinearExplainer(BaseExplainer):
 
     def _explain(self, rows: Aligned, **options: Any) -> Attributions:
         table, device = rows.table, choose_device(self.device, rows.table.device)
-        probe(self._linear, table, self._data)
+        probe(self._linear, table, self._data, may_combine=True)
         shape = (table.n_rows, len(rows.players), self._linear.n_outputs)
         values = allocate_result(shape, device=device)
         self._terms.add(values, table, rows.players.of_column)

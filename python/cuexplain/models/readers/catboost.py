@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import json
 from typing import Any
 
 import numpy as np
 
-from cuexplain.data.table import Table
 from cuexplain.kernels.nodes import Nodes, corrupt, starts_of
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.libraries import class_labels, is_a
 from cuexplain.models.links import Link, LinkKind
 from cuexplain.models.readers import rounding, unsupported
-from cuexplain.models.readers.catboost_inputs import CatBoostInputs, on_pool
+from cuexplain.models.readers.catboost_inputs import CatBoostInputs
 from cuexplain.models.readers.catboost_json import to_document
 from cuexplain.models.readers.known import check_known
 
@@ -46,7 +44,7 @@ def read(model: Any) -> Ensemble:
         trees
     )
 
-    inputs, feature, border, missing_left, combines = CatBoostInputs.read(document, tests, model)
+    inputs, feature, border, missing_left = CatBoostInputs.read(document, tests, model)
     nodes = Nodes(
         starts,
         left,
@@ -57,12 +55,6 @@ def read(model: Any) -> Ensemble:
         cover=cover,
         value=value * scale,
     )
-    if combines and _loss_of(model) == "RMSEWithUncertainty":
-        raise unsupported(
-            model,
-            "some of its splits combine several columns, and CatBoost's own values cover only the "
-            "first of its two outputs (max_ctr_complexity=1 turns such splits off)",
-        )
     link, classes = read_objective(model)
     return Ensemble(
         nodes,
@@ -73,7 +65,6 @@ def read(model: Any) -> Ensemble:
         link=link,
         classes=classes,
         has_cover=bool(cover.any()),
-        own_values=functools.partial(_own_values, model.copy(), inputs) if combines else None,
     )
 
 
@@ -101,15 +92,6 @@ def seen_classes(model: Any) -> list[int]:
     metadata = dict(model.get_metadata())
     stored = json.loads(metadata.get("class_params") or metadata.get("multiclass_params") or "{}")
     return list(map(int, stored.get("class_to_label") or range(len(model.classes_))))
-
-
-def _own_values(model: Any, inputs: CatBoostInputs, table: Table, threads: int | None) -> Any:
-    """As (rows, columns, outputs)."""
-    explain = functools.partial(
-        model.get_feature_importance, type="ShapValues", thread_count=threads
-    )
-    values = on_pool(explain, table, inputs)
-    return values.reshape(table.n_rows, -1, inputs.n_columns + 1)[..., :-1].transpose(0, 2, 1)
 
 
 def _oblivious(trees: list[dict[str, Any]]) -> tuple[list[Any], tuple[np.ndarray, ...]]:

@@ -17,7 +17,7 @@ import numpy as np
 from cuexplain.core.device import Array
 from cuexplain.data.table import Table, as_table
 from cuexplain.models.ensemble import Ensemble
-from cuexplain.models.inputs import Inputs
+from cuexplain.models.inputs import Combination, Inputs
 from cuexplain.models.libraries import is_a
 from cuexplain.models.rows import for_sklearn
 from cuexplain.models.structures import Structure
@@ -79,6 +79,7 @@ def behind_steps(
             is_transformed=True,
             unknown_steps=own,
             sources=[set() for _ in range(n_features)] if own else None,
+            combinations={} if own else _combinations(final, origin),
             steps=tuple(steps),
             final=final,
         )
@@ -87,6 +88,11 @@ def behind_steps(
     if isinstance(structure, Ensemble) and (linear := structure.linear):
         structure.linear = dataclasses.replace(linear, inputs=wrapped(linear.inputs))
     return structure
+
+
+def _combinations(final: Inputs, origin: np.ndarray) -> dict[int, Combination]:
+    renamed = {feature: each.renamed(origin) for feature, each in final.combinations.items()}
+    return {feature: each for feature, each in renamed.items() if len(each.columns) > 1}
 
 
 class _UnknownStep(Exception):

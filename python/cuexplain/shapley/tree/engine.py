@@ -14,7 +14,7 @@ from cuexplain.core.batching import MIB, Advance, batches
 from cuexplain.core.device import Array, Device, array_module, to_host
 from cuexplain.core.errors import AdditivityError
 from cuexplain.data.table import Table
-from cuexplain.kernels.layout import Layout, plan_layout
+from cuexplain.kernels.layout import Layout, Sharing, plan_layout
 from cuexplain.models.inputs import rows_from
 from cuexplain.models.links import Target
 from cuexplain.shapley.tree.game import Game, Job, Stage
@@ -52,11 +52,13 @@ class Engine:
 
     def _plan(self, output: int | None) -> Layout:
         trees, pairs = self.game.trees, self.game.pairs(self.job)
-        player = trees.slot_player if self.places is None else self.places[trees.slot_player]
+        player, sharing = trees.slot_player, self.game.sharing or Sharing.among(self.shape[0])
+        if self.places is not None:
+            sharing = dataclasses.replace(sharing, players=self.places[sharing.players])
         outputs = trees.slot_output if output is None else np.full_like(player, output)
         is_complement = trees.n_outputs < self.shape[1]
         members = None if pairs is None else pairs.members
-        return plan_layout(player, outputs, self.shape, members, is_complement)
+        return plan_layout(player, outputs, self.shape, members, is_complement, sharing)
 
     @functools.cached_property
     def cells(self) -> np.ndarray:
@@ -111,7 +113,11 @@ class Engine:
             def emit(credit: Array, output: int | None) -> None:
                 scatter(credit, self.layout(output), out, totals)
 
-            found = stage.run(ranks, len(out), threads, None if y is None else y[rows], emit)
+            labels, own = (
+                None if y is None else y[rows],
+                [table.rows(rows)] if stage.needs_rows else [],
+            )
+            found = stage.run(ranks, len(out), threads, labels, emit, *own)
             if found is not None:
                 sums += found
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.batching import MIB, allocate_result, progress, thread_count
+from cuexplain.core.batching import MIB, allocate_result, progress
 from cuexplain.core.device import Array, manages_device
 from cuexplain.core.errors import InputError, check_choice, check_count
 from cuexplain.core.memo import Memo
@@ -25,11 +25,11 @@ from cuexplain.models.probing import check_determined, check_needs_no_background
 from cuexplain.models.readers import unsupported
 from cuexplain.models.verification import LiveCheck, fork_safe, rounding
 from cuexplain.shapley.linear_terms import LinearTerms
+from cuexplain.shapley.tree.combined import background_game, path_game
 from cuexplain.shapley.tree.engine import Engine
 from cuexplain.shapley.tree.game import Game, Job
 from cuexplain.shapley.tree.interventional import BackgroundGame, rank_background
 from cuexplain.shapley.tree.outputs import choose_target, encode_labels
-from cuexplain.shapley.tree.paths import PathGame
 from cuexplain.shapley.tree.summaries import MeanAbs, sparse_values
 
 _PERTURBATIONS = ("auto", "interventional", "tree_path_dependent")
@@ -99,7 +99,7 @@ class TreeExplainer(BaseExplainer):
         if has_data and not is_container(data):
             background = as_background(data, masker)
             adapter.features(background.table)  # for a pipeline that does not record its columns
-        self.ensemble = ensemble = adapter.trees(allow_own_values=not (has_data or groups))
+        self.ensemble = ensemble = adapter.trees()
         self._target, unit = choose_target(ensemble, model_output)
         if not has_data:
             self._check_paths_suffice(feature_perturbation)
@@ -124,7 +124,7 @@ class TreeExplainer(BaseExplainer):
         if background is not None:
             if ensemble.linear is not None:
                 self._terms = LinearTerms(ensemble.linear, self._data, background.weights)
-            probe(ensemble, self._data)
+            probe(ensemble, self._data, may_combine=True)
             self._background_ranks = rank_background(self._compiled, self._data, n_jobs)
         game = self._game(self.features.players if self.features.is_named or has_data else None)
         self._magnitude = game.magnitude
@@ -191,15 +191,18 @@ class TreeExplainer(BaseExplainer):
         def build() -> Game:
             # One of a forest's probabilities follows from the others.
             is_derived = self.ensemble.sums_to_one and self._target is None and rounds is None
-            trees = self._compiled.trees(grouping, rounds, is_derived)
+            selection = (self._compiled, grouping, rounds, is_derived)
             if self.background is None:
-                return PathGame(self._compiled, trees, self.memory_budget)
-            rows = (self._background_ranks, self.background.weights)
+                return path_game(*selection, self.memory_budget)
+            rows = (self._data, self._background_ranks, self.background.weights)
             limits = (self.memory_budget, self.n_jobs)
-            return BackgroundGame(self._compiled, trees, *rows, self._target, *limits)
+            return background_game(*selection, *rows, self._target, *limits)
 
         inputs = self.ensemble.inputs
-        probed = inputs.feature_column.tobytes() if inputs.unknown_steps else None
+        probed = inputs.unknown_steps and (
+            inputs.feature_column.tobytes(),
+            *inputs.combinations.items(),
+        )
         key = (None if grouping is None else grouping.tobytes(), rounds, probed)
         return self._games.get(key, build)
 
@@ -234,13 +237,9 @@ class TreeExplainer(BaseExplainer):
     def _engine(
         self, rows: Aligned, rounds: int | None, interactions: bool, banzhaf: bool
     ) -> Engine:
-        if self.ensemble.own_values is not None:
-            raise unsupported(
-                self.model,
-                "with splits that combine columns, only plain Shapley values are available",
-            )
         if self.ensemble.inputs.unknown_steps or self._terms:
-            probe(self.ensemble, rows.table, None if self.background is None else self._data)
+            partners = None if self.background is None else self._data
+            probe(self.ensemble, rows.table, partners, may_combine=True)
             if self.background is None and rows.table.n_rows:
                 check_determined(self.ensemble)
         game, n_rows = self._game(rows.players, rounds), rows.given.n_rows
@@ -274,8 +273,6 @@ class TreeExplainer(BaseExplainer):
         labels = self._labels(y, rows)
         base = self._expected if labels is None else self._game(rows.players).base_values(labels)
         base = base if offset is None else base + offset
-        if self.ensemble.own_values is not None and not (rounds or interactions or banzhaf):
-            return Attributions(self._own_values(rows), base_values=base)
         engine, n_rows = self._engine(rows, rounds, interactions, banzhaf), rows.given.n_rows
         shape = (n_rows, *engine.shape[:1] * interactions, *engine.shape)
         advice = (
@@ -292,6 +289,7 @@ class TreeExplainer(BaseExplainer):
                 out,
                 rows.table,
                 rows.shown.of_column[rows.order if rows.order is not None else slice(None)],
+                banzhaf,
             )
         return Attributions(out, base_values=base, is_restored=True)
 
@@ -309,25 +307,11 @@ class TreeExplainer(BaseExplainer):
     ) -> list[Any]:
         self._refuse_terms("sparse=True")
         labels = self._labels(y, rows)
-        if self.ensemble.own_values is not None and not rounds:
-            import scipy.sparse
-
-            by_output = self._own_values(rows).astype(self.dtype or np.float64).T
-            return [scipy.sparse.csr_array(rows.restore(values).T) for values in by_output]
         engine = self._engine(rows, rounds, False, False)
         with progress(rows.given.n_rows, silent or self.silent) as advance:
             return sparse_values(
                 rows.table, labels, engine, self._margin_check(check, rounds), advance
             )
-
-    def _own_values(self, rows: Aligned) -> Array:
-        assert self.ensemble.own_values is not None
-        if not rows.given.n_rows:
-            return np.zeros((0, len(rows.players), self.ensemble.n_outputs))
-        values = self.ensemble.own_values(rows.table, thread_count(self.n_jobs))
-        margins = values.sum(axis=1) + self._game(None).intercept
-        self._live_check(rows.table, margins, self._magnitude, 1e-9)
-        return values
 
     @manages_device
     def shap_values(

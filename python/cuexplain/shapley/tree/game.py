@@ -11,6 +11,7 @@ import numpy as np
 
 from cuexplain.core.device import Array, Device
 from cuexplain.core.memo import Memo
+from cuexplain.kernels.layout import Sharing
 from cuexplain.kernels.pairs import Pairs, list_pairs
 from cuexplain.kernels.trees import Trees
 from cuexplain.models.compiled import CompiledModel
@@ -39,17 +40,21 @@ class Stage:
     """One pass over the rows. The stages' credit adds up to the values.
 
     ``run(ranks, n_rows, threads, y, emit)`` emits credit, and returns sums of the rows' leaves.
-    Between them, the stages return each leaf once.
+    Between them, the stages return each leaf once. With ``needs_rows``, ``run`` also gets the
+    rows themselves, as a last argument.
     """
 
-    run: Callable[[Array, int, int, Any, Emit], Array | None]
+    run: Callable[..., Array | None]
     row_bytes: int
     row_steps: int
     share: float = 1.0  # of all the work
+    needs_rows: bool = False
 
 
 class Game(abc.ABC):
     """One set of compiled trees, and what has been prepared for them."""
+
+    sharing: Sharing | None = None  # if a player of the trees stands for several in the result
 
     def __init__(self, model: CompiledModel, trees: Trees) -> None:
         self.model, self.trees = model, trees
