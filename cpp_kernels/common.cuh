@@ -2,6 +2,7 @@
 #pragma once
 
 using u8 = unsigned char;
+using u16 = unsigned short;
 using i32 = int;
 using u32 = unsigned int;
 using i64 = long long;
@@ -14,5 +15,8 @@ __device__ inline u8* dynamic_shared() {
   return bytes;
 }
 #endif
+
+// Keeps the compiler from turning a branch into a choice between results, which works out both.
+__device__ __forceinline__ void keep_branch() { asm volatile(""); }
 
 __device__ inline i64 thread_in_grid() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }

@@ -14,7 +14,6 @@
 
 using Real = REAL;
 constexpr int THREADS = TILE / ROWS;
-constexpr int STAGED = 64;  // steps in shared memory at a time; at most THREADS
 #define INLINE __device__ __forceinline__
 #define EACH_ROW _Pragma("unroll") for (int r = 0; r < ROWS; ++r)
 
@@ -55,14 +54,14 @@ struct Router {
       const u32 rank = coming.of[r], word = __ldg(bits + test.span + rank / 32);
       distance.of[r] = ((word >> rank % 32 ^ test.low) & 1) - 1;
     }
-    coming = at<Words>(ranks, test.next_rank_at);
     ByRow<bool> left;
     EACH_ROW left.of[r] = distance.of[r] <= test.span;
+    coming = at<Words>(ranks, test.next_rank_at);
     return left;
   }
 };
 
-// Filled in by plan_grid in kernels/cuda/tiles.py.
+// Filled in by plan_grid in kernels/cuda/grid.py.
 #define GRID_PARAMETERS                                                                           \
   const u32 *__restrict__ ranks, i64 tiles, i64 n_features, const Split *__restrict__ splits,     \
       const u32 *__restrict__ bits, const Step *__restrict__ steps, const Run *__restrict__ runs, \
@@ -109,6 +108,13 @@ struct Credit {
     EACH_ROW owed.of[r] = factor.of[r] * amount.of[r];
   }
 
+  INLINE void finish_waiting() {
+    if (!PLAIN) settle(), waiting = unused;
+  }
+
+  // For additions that differ from row to row, after finish_waiting.
+  INLINE Reals& line(u32 offset) const { return at<Reals>(is_near(offset) ? near : far, offset); }
+
   INLINE Reals take(u32 offset) {
     Reals held;
     if (is_near(offset)) held = at<Reals>(near, offset), at<Reals>(near, offset) = {};
@@ -118,7 +124,7 @@ struct Credit {
 
   // Empties lines first to first + COUNT, with all their loads under way at once.
   template <int COUNT> INLINE void empty(u32 first, const u32* slot_of_line) {
-    if (!PLAIN) settle(), waiting = unused;
+    finish_waiting();
     u32 slot[COUNT];
     Reals held[COUNT];
     ByRow<double> sum[COUNT];
@@ -126,17 +132,29 @@ struct Credit {
     _Pragma("unroll") for (int i = 0; i < COUNT; ++i) sum[i] = sums[u64(slot[i]) * THREADS];
     _Pragma("unroll") for (int i = 0; i < COUNT; ++i) held[i] = take((first + i) * LINE);
     _Pragma("unroll") for (int i = 0; i < COUNT; ++i) {
-      EACH_ROW sum[i].of[r] += held[i].of[r];
-      sums[u64(slot[i]) * THREADS] = sum[i];
+      i64 is_used = 0;  // most lines of a wide model are emptied once, and need no addition
+      EACH_ROW is_used |= __double_as_longlong(sum[i].of[r]);
+      ByRow<double> total;
+      EACH_ROW total.of[r] = held[i].of[r];
+      if (is_used) {
+        keep_branch();
+        EACH_ROW total.of[r] += sum[i].of[r];
+      }
+      sums[u64(slot[i]) * THREADS] = total;
     }
   }
 };
 
+constexpr u32 STAGE_AGAIN = 1 << 16, MUST_EMPTY = 1 << 17;
+
 // Takes a Walk through each tile and part of the runs that falls to this block. A Walk has a
 // router, a credit and a stack, and:
-//   begin(run, tile)          before each run
+//   STAGED                    steps in shared memory at a time, at most THREADS
+//   begin(run, tile), end()   around each run
 //   stage(i, step, run)       prepares a step as item i of its shared arrays
-//   take(i, lines) -> i       takes one or more steps, at most LONGEST
+//   take(i) -> i              takes one or more steps, or returns i + STAGE_AGAIN if they are
+//                             not all staged, or i + MUST_EMPTY at a step that empties a line
+//   line_to_empty(i)
 template <class Walk> INLINE void follow_steps(GRID_PARAMETERS, Walk& walk) {
   Reals* own = reinterpret_cast<Reals*>(scratch) + blockIdx.x * scratch_lines * THREADS + threadIdx.x;
   Reals* near = reinterpret_cast<Reals*>(dynamic_shared()) + threadIdx.x;
@@ -155,13 +173,21 @@ template <class Walk> INLINE void follow_steps(GRID_PARAMETERS, Walk& walk) {
       const Step* next = steps + run->first_step;
       for (u32 left = run->last_step - run->first_step; left;) {
         __syncthreads();
-        if (threadIdx.x < min(left, u32(STAGED))) walk.stage(threadIdx.x, next[threadIdx.x], *run);
+        if (threadIdx.x < min(left, Walk::STAGED + 0)) walk.stage(threadIdx.x, next[threadIdx.x], *run);
         __syncthreads();
-        const u32 safe = left <= STAGED ? left : STAGED + 1 - Walk::LONGEST;
+        const u32 count = min(left, Walk::STAGED + 0);
         u32 taken = 0;
-        while (taken < safe) taken = walk.take(taken, slots);
+        for (;;) {
+          while (taken < count) taken = walk.take(taken);  // the innermost walk: no float64
+          if (taken < MUST_EMPTY) break;
+          taken -= MUST_EMPTY;
+          walk.credit.template empty<1>(walk.line_to_empty(taken++), slots);
+          keep_branch();
+        }
+        taken %= STAGE_AGAIN;
         next += taken, left -= taken;
       }
+      walk.end();
       if (run + 1 != end && run[1].first_line == run->first_line) continue;
       u32 line = 0;
       for (const u32 lines = run->lines; line + 4 <= lines; line += 4) walk.credit.template empty<4>(line, slots);

@@ -16,6 +16,7 @@
 #define EACH_POINT _Pragma("unroll") for (int q = 0; q < POINTS; ++q)
 
 enum Action : u32 { SUBTREE, ENTER, TURN, FINISH, FINISH_AT_LEAF, PARTNER, EMPTY, NOTE, RECALL };
+constexpr u32 ACTIONS = 16;  // a SUBTREE's action has its number of steps above this
 constexpr u32 TWIG = 1, BRANCH = 2;
 constexpr int RULE = 4;  // points, then as many weights, in a row of the rules
 
@@ -47,17 +48,21 @@ struct Staged {
   Factors slope;  // t / mass, and at a twig times its gap
   Factors gain;   // weight * cover / mass^2, likewise
 };
-struct __align__(8) Order { u32 action, frame_at; };
+struct __align__(8) Order {
+  u32 action;
+  u32 frame_at;  // at a SUBTREE, its number of steps
+};
 
 // The lines of a frame.
 constexpr int REACH = 0, LEFT_MEAN = POINTS, PULL = 2 * POINTS, STRAYED = PULL + 1, NOTED = PULL + 2;
 constexpr u32 FRAME = (NOTED + 1) * LINE;
 
+constexpr u32 STAGED = 64;
 __shared__ Staged staged[STAGED];
 __shared__ Order orders[STAGED];
 
 struct Sweep {
-  static constexpr u32 LONGEST = (1 << HEIGHT) - 1;
+  static constexpr u32 STAGED = ::STAGED;
   const Split* splits;
   const Real* rules;
   Router router;
@@ -75,6 +80,8 @@ struct Sweep {
     strayed = {};
     if (WITH_PAIRS) EACH_POINT unknown.at[q] = over(Real(0.5), rules[run.item * 2 * RULE + q] - 1);
   }
+
+  INLINE void end() {}
 
   INLINE void stage(u32 i, const Step step, const Run& run) const {
     const Split split = splits[step.split];
@@ -95,7 +102,7 @@ struct Sweep {
       if (WITH_PAIRS && step.action == PARTNER) result.gain.at[q] = (1 - cover) * inverse * Real(0.5);
     }
     staged[i] = result;
-    orders[i] = {step.action, split.edge / 2 * FRAME};
+    orders[i] = {step.action % ACTIONS, step.action % ACTIONS ? split.edge / 2 * FRAME : step.action / ACTIONS};
   }
 
   // Returns the pull, and gives `strayed` as it is in each child.
@@ -180,6 +187,23 @@ struct Sweep {
     return mean;
   }
 
+  INLINE void partner(const Staged* other, const Words& strayed) {
+    const u32 bit = other->test.bit, offset = other->shares.credit_at();
+    Reals joint = weigh(gradient, other->gain);
+    EACH_ROW joint.of[r] = strayed.of[r] & bit ? lost.of[r] : joint.of[r];
+    credit.add(credit.open(offset), all(1).at[0], joint);
+  }
+
+  // Takes the rest of a split's subtree, which is its partners.
+  INLINE void partners(const Staged* split, const Staged*& next, const Words& strayed) {
+    const Staged* last = split + orders[index_of(split)].frame_at;
+    _Pragma("unroll 1") while (next != last) partner(next++, strayed);
+  }
+
+  static INLINE u32 index_of(const Staged* step) {
+    return u32(reinterpret_cast<const u8*>(step) - reinterpret_cast<const u8*>(staged)) / u32(sizeof(Staged));
+  }
+
   // Walks the subtree at `next`, and leaves `next` after it.
   template <int LEVELS>
   INLINE Points subtree(const Staged*& next, bool is_branch, const Points& reach, const Words& strayed) {
@@ -196,9 +220,13 @@ struct Sweep {
       if (kinds & 4 * (TWIG | BRANCH))
         right = subtree<LEVELS - 1>(next, kinds & 4 * BRANCH, right_reach(reach, pull, split->shares, split->slope), on_right);
       else right = all(split->shares.value);
-      return finish(split, reach, pull, left, right);
+      const Points mean = finish(split, reach, pull, left, right);
+      if (WITH_PAIRS) partners(split, next, strayed);
+      return mean;
     }
-    return twig(split, reach, strayed);
+    const Points mean = twig(split, reach, strayed);
+    if (WITH_PAIRS) partners(split, next, strayed);
+    return mean;
   }
 
   static INLINE void put(Reals* frame, int line, const Points& points) {
@@ -213,20 +241,20 @@ struct Sweep {
 
   static INLINE Words& word(Reals* frame, int line) { return at<Words>(frame, line * LINE); }
 
-  INLINE u32 take(u32 i, const u32* slots) {
+  static INLINE u32 line_to_empty(u32 i) { return staged[i].shares.credit_at() / LINE; }
+
+  INLINE u32 take(u32 i) {
     const Order order = orders[i];
     const Staged* split = staged + i;
     const Shares shares = split->shares;
-    if (WITH_PAIRS && order.action == PARTNER) {
-      const u32 bit = split->test.bit;
-      Reals joint = weigh(gradient, split->gain);
-      EACH_ROW joint.of[r] = strayed.of[r] & bit ? lost.of[r] : joint.of[r];
-      credit.add(credit.open(shares.credit_at()), all(1).at[0], joint);
-      return i + 1;
-    }
     if (order.action == SUBTREE) {
+      if (i + order.frame_at > STAGED) return i + STAGE_AGAIN;
       carried = subtree<HEIGHT>(split, shares.word() & 15, carried, strayed);
-      return u32(reinterpret_cast<const u8*>(split) - reinterpret_cast<const u8*>(staged)) / u32(sizeof(Staged));
+      return i + order.frame_at;
+    }
+    if (WITH_PAIRS && order.action == PARTNER) {
+      partner(split, strayed);
+      return i + 1;
     }
     Reals* frame = &at<Reals>(stack, order.frame_at);
     if (order.action == ENTER) {
@@ -248,7 +276,7 @@ struct Sweep {
         carried = finish(split, reach, pull, carried, all(shares.value));
       }
     } else if (order.action == EMPTY) {
-      credit.empty<1>(shares.credit_at() / LINE, slots);
+      return i + MUST_EMPTY;
     } else if (order.action == NOTE) {
       word(frame, NOTED) = strayed;
     } else {  // from the frame of the step's split, or afresh if the step has no argument

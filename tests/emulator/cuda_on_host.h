@@ -148,3 +148,4 @@ inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value)
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
 inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
+template <class T> T atomicAdd(T* address, T value) { return std::exchange(*address, *address + value); }

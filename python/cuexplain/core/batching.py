@@ -26,6 +26,7 @@ CELLS = 2**21  # numbers in one working array: 16 MiB
 # A step is one split for one row, about half a nanosecond.
 BRIEF_STEPS = 4e8  # of one kernel call: short enough for Ctrl-C and the progress bar
 _SURELY_FITS = 64 * MIB  # asking how much memory there is would slow small calls
+_IS_SILENT = contextvars.ContextVar("is_silent", default=False)
 _BAR_DELAY_SECONDS = 1.0
 
 
@@ -74,15 +75,20 @@ def run_threads(
 
 @contextlib.contextmanager
 def progress(total: int, silent: bool = False, unit: str = "rows") -> Iterator[Advance]:
-    """Yield ``advance(n)``, which moves a bar on a terminal or in a notebook if work is long."""
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if silent or total <= 1 or not watched:
-        yield lambda done: None
-        return
-    from tqdm import tqdm
+    """Yield ``advance(n)``, which moves a bar on a terminal or in a notebook if work is long.
 
-    with tqdm(total=total, unit=f" {unit}", delay=_BAR_DELAY_SECONDS, leave=False) as bar:
-        yield bar.update
+    The bars of work inside silent work are silent too.
+    """
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    with contextlib.ExitStack() as stack:
+        stack.callback(_IS_SILENT.reset, _IS_SILENT.set(silent or _IS_SILENT.get()))
+        if _IS_SILENT.get() or total <= 1 or not watched:
+            yield lambda done: None
+            return
+        from tqdm import tqdm
+
+        bar = tqdm(total=total, unit=f" {unit}", delay=_BAR_DELAY_SECONDS, leave=False)
+        yield stack.enter_context(bar).update
 
 
 def allocate_result(

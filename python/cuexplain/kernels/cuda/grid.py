@@ -45,6 +45,10 @@ class Grid:
     arguments: tuple[Any, ...]  # its GRID_PARAMETERS
 
 
+def real_name(real: np.dtype) -> str:
+    return "float" if real == np.float32 else "double"
+
+
 def plan_grid(
     trees: Trees,
     program: Program,
@@ -82,5 +86,5 @@ def plan_grid(
         *(cp.zeros((blocks, scratch_lines, TILE), real), credit),
     )
     rows = 8 // real.itemsize  # of a thread: two share the cost of reading each step
-    macros = {"REAL": "float" if rows == 2 else "double", "ROWS": rows, "PLAIN": int(is_plain)}
+    macros = {"REAL": real_name(real), "ROWS": rows, "PLAIN": int(is_plain)}
     return Grid(blocks, TILE // rows, shared_lines * line_bytes, credit, macros, arguments)

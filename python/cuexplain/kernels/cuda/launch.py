@@ -13,8 +13,7 @@ import numpy as np
 from cuexplain.core.device import cupy
 
 COMPILE_OPTIONS = ("--std=c++17",)
-# What a block may use without opting in to more, on every supported GPU.
-SHARED_BYTES = 48 * 1024
+MOST_BLOCKS_ACROSS = 2**16 - 1  # a grid's second dimension
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 _IN_WHEEL = _PACKAGE / "cpp_kernels"

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from cuexplain.core.device import Array, Device, cupy
-from cuexplain.kernels.cuda.launch import blocks_for, launch
+from cuexplain.kernels.cuda.launch import MOST_BLOCKS_ACROSS, blocks_for, launch
 from cuexplain.kernels.thresholds import TILE, Edges
 from cuexplain.kernels.trees import Trees
 
 __all__ = ["rank_rows", "sum_trees"]
-
-_MOST_COLUMNS_OF_BLOCKS = 2**16 - 1
 
 
 def rank_rows(edges: Edges, matrix: Array, columns: Array) -> Array:
@@ -24,7 +22,7 @@ def rank_rows(edges: Edges, matrix: Array, columns: Array) -> Array:
     launch(
         "ranks.cu",
         f"rank_rows_{matrix.dtype.name}",
-        (len(ranks), min(n_features, _MOST_COLUMNS_OF_BLOCKS)),
+        (len(ranks), min(n_features, MOST_BLOCKS_ACROSS)),
         TILE,
         (flat, n_rows, *steps, *search, edges.missing_range, ranks),
     )

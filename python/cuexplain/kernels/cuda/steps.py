@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from cuexplain.kernels.jit import jit
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.resident import Resident
@@ -50,6 +51,7 @@ class Lines:
         self.slot = np.lexsort((-np.bincount(used, minlength=len(output)), output))
         self.starts = starts_of(np.bincount(output, minlength=trees.n_outputs))
         self.of_slot = np.argsort(self.slot) - self.starts[output]
+        self.has_categories = bool(trees.splits["words"].any())
 
     def program(
         self,
@@ -65,13 +67,24 @@ class Lines:
         runs["first_line"], runs["lines"] = self.starts[output], np.diff(self.starts)[output]
         runs["root"], runs["item"] = trees.starts[tree], item
         return Program(
-            steps[: step_starts[-1]].copy(),
+            steps[: step_starts.max()].copy(),
             runs,
             starts_of(runs["last_step"] - runs["first_step"]),
             self.slot.astype(np.uint32),
             int(runs["lines"].max(initial=0)),
-            bool(trees.splits["words"].any()),
+            self.has_categories,
         )
+
+
+def lines_of(trees: Trees, pairs: Pairs | None) -> Lines:
+    return kept_with(trees if pairs is None else pairs, "lines", lambda: Lines(trees, pairs))
+
+
+@jit
+def put_step(steps: np.ndarray, n: int, action: int, split: int, line: int, argument: int) -> int:
+    step = steps[n]
+    step.action, step.split, step.line, step.argument = action, split, line, argument
+    return n + 1
 
 
 _kept: dict[tuple[int, Hashable], Any] = {}

@@ -26,14 +26,14 @@ def points_per_pass() -> int:
 
 
 def sweep_macros(real: np.dtype, points: int, with_pairs: bool) -> dict[str, Any]:
-    """The form of the kernel. Only the float32 sweep for values is worth several."""
-    is_tuned = real == np.float32 and not with_pairs
+    """The form of the kernel. Only float32 is worth several."""
+    is_float32 = real == np.float32
     return {
         "KERNEL": f"sweep_{'pairs' if with_pairs else 'values'}_{real.name}",
-        "POINTS": max(points, 2) if is_tuned else _POINTS,
-        "HEIGHT": 1 if with_pairs else 4 if is_tuned else 3,
+        "POINTS": max(points, 2 + with_pairs) if is_float32 else _POINTS,
+        "HEIGHT": 4 if is_float32 and not with_pairs else 3,
         "WITH_PAIRS": int(with_pairs),
-        "RESIDENT": 8 if real == np.float32 else 3,
+        "RESIDENT": 8 if is_float32 else 3,
     }
 
 

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from cuexplain import kernels
-from cuexplain.core.batching import BRIEF_STEPS, MIB, batches, run_threads, thread_count
+from cuexplain.core.batching import BRIEF_STEPS, MIB, batches, progress, run_threads, thread_count
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.memo import Memo
 from cuexplain.data.table import Table
 from cuexplain.kernels.cpu import subtrees
 from cuexplain.kernels.cpu.patterns import apply_ready, make_ready
 from cuexplain.kernels.cpu.ranks import sum_trees
-from cuexplain.kernels.patterns import Patterns, Piece, collect_patterns, plan_pieces
+from cuexplain.kernels.cuda import background as cuda_background
+from cuexplain.kernels.patterns import Piece, collect_patterns, plan_pieces
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import Trees
 from cuexplain.models.compiled import CompiledModel
@@ -31,6 +32,7 @@ _PAIR_BYTES = 32 * MIB  # of the rows-by-background arrays behind a base value
 _MOST_ROWS_EARNED = 65_536  # small calls would gain nothing from larger tables
 _SECANT_CYCLES = 150  # for one pair of rows
 _FACTORING_CYCLES = 3e7
+_ROWS_WORTH_FLOAT32 = 256
 
 
 @dataclass
@@ -54,8 +56,15 @@ class _Prepared:
     steps: int
 
 
+def _gpu_dtype(job: Job, target: Target | None) -> np.dtype:
+    """float32 only where it saves time. A target's terms cancel each other's leading digits."""
+    if target is not None or job.n_rows < _ROWS_WORTH_FLOAT32:
+        return np.dtype(np.float64)
+    return np.dtype(job.dtype or np.float32)
+
+
 def rank_background(model: CompiledModel, table: Table, n_jobs: int | None) -> np.ndarray:
-    """The ranks of all rows, on the host, where their patterns are collected for either device."""
+    """The ranks of all rows, on the host, from where either device collects their patterns."""
     shape = (-(-table.n_rows // TILE), len(model.edges.features), TILE)
     kept = np.zeros(shape, np.uint32)
 
@@ -122,7 +131,8 @@ class BackgroundGame(Game):
         self._rows_seen += n_rows
         seen = min(1 << (self._rows_seen.bit_length() - 1) // 2 * 2, _MOST_ROWS_EARNED)
         earned = self._rows_earned = max(self._rows_earned, job.planned_rows, seen)
-        plan = self._plan(job, earned)
+        # On a GPU tables are quick to fill, and a repeated call must give the same bits.
+        plan = self._plan(job, job.planned_rows if job.device.is_gpu else earned)
         if len(plan.pieces) > 1:
             plan = self._plan(job, replace(job, n_rows=n_rows).planned_rows)
         if len(plan.pieces) == 1:
@@ -132,6 +142,7 @@ class BackgroundGame(Game):
                 job.interactions,
                 job.banzhaf,
                 job.device,
+                job.device.is_gpu and _gpu_dtype(job, self.target),
                 os.getpid(),
             )
             prepared = self._kept.get(key, lambda: self._prepare(job, plan, plan.pieces[0]))
@@ -188,27 +199,27 @@ class BackgroundGame(Game):
 
     def _prepare(self, job: Job, plan: _Plan, piece: Piece) -> _Prepared:
         trees, pairs = self.trees, self.pairs(job)
-        steps = len(piece.capacity) * (piece.rows.stop - piece.rows.start) + piece.n_bytes
-        threads = thread_count(job.n_jobs) if steps > _STEPS_WORTH_THREADS else 1
         weights = self.weights if plan.secants is None else plan.secants.weights
-
-        def collect(weights: np.ndarray) -> Patterns:
-            return collect_patterns(
+        n_background = piece.rows.stop - piece.rows.start
+        if not job.device.is_gpu:
+            steps = len(piece.capacity) * n_background + piece.n_bytes
+            threads = thread_count(job.n_jobs) if steps > _STEPS_WORTH_THREADS else 1
+            patterns = collect_patterns(
                 trees, piece, self.ranks, weights, job.interactions, job.banzhaf, threads
             )
-
-        if not job.device.is_gpu:
-            ready = make_ready(trees, pairs, collect(weights), plan.cut, job.banzhaf, threads)
+            ready = make_ready(trees, pairs, patterns, plan.cut, job.banzhaf, threads)
             return _Prepared(functools.partial(apply_ready, trees, pairs, ready), ready.steps)
-        twin = kernels.twin("patterns", job.device)
-        with job.device.active():
-            lists = [collect(term) for term in np.atleast_2d(weights)]
-            tables = [twin.fill_tables(trees, patterns, threads) for patterns in lists]
+        background = (self.ranks, np.atleast_2d(weights))
+        with job.device.active(), progress(n_background, unit="background rows") as advance:
+            real = _gpu_dtype(job, self.target)
+            on_gpu = cuda_background.make_ready(
+                trees, pairs, piece, background, job.banzhaf, real, job.device, advance
+            )
 
-        def apply(term: int, *rows: Any) -> tuple[Array, None]:
-            return twin.apply_patterns(trees, lists[term], tables[term], pairs, *rows), None
+        def apply(term: int, ranks: Array, n_rows: int, apart: Any, threads: int) -> Any:
+            return cuda_background.apply_ready(trees, on_gpu, term, ranks, n_rows, apart), None
 
-        return _Prepared(apply, lists[0].steps * (trees.depth // 2 + 1 if pairs else 1))
+        return _Prepared(apply, on_gpu.steps * (trees.depth // 2 + 1 if pairs else 1))
 
     def _sums(self, job: Job, ranks: Array, n_rows: int) -> Array:
         return kernels.twin("ranks", job.device).sum_trees(self.trees, ranks, n_rows)
