@@ -31,7 +31,10 @@ extern "C" __global__ void __launch_bounds__(TILE)
     }
     if (list.is_counted) entry = list.start + key;
     else if (term == 0) keys[entry] = key;
-    atomicAdd(sums + term * entries + entry, u64(weights[term * n_rows + nth]));
+    // No sum gets this far from 0. Waiting for the result keeps GPGPU-Sim from losing the addition
+    // of a thread that ends.
+    const u64 weight = weights[term * n_rows + nth];
+    if (atomicAdd(sums + term * entries + entry, weight) == 1ull << 63) return;
   }
 }
 
