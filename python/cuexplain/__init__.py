@@ -11,8 +11,17 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from cuexplain import dask as dask
     from cuexplain import plots as plots
+    from cuexplain.compat.plots import decision_plot as decision_plot
     from cuexplain.compat.plots import dependence_plot as dependence_plot
+    from cuexplain.compat.plots import force_plot as force_plot
+    from cuexplain.compat.plots import getjs as getjs
+    from cuexplain.compat.plots import group_difference_plot as group_difference_plot
+    from cuexplain.compat.plots import initjs as initjs
+    from cuexplain.compat.plots import multioutput_decision_plot as multioutput_decision_plot
+    from cuexplain.compat.plots import partial_dependence_plot as partial_dependence_plot
+    from cuexplain.compat.plots import save_html as save_html
     from cuexplain.compat.plots import summary_plot as summary_plot
+    from cuexplain.compat.plots import waterfall_plot as waterfall_plot
     from cuexplain.core.errors import CuexplainError as CuexplainError
     from cuexplain.core.errors import DeviceWarning as DeviceWarning
     from cuexplain.data.background import Background as Background
@@ -82,6 +91,15 @@ _HOMES = {
     "LimeExplainer": "local.lime",
     "dependence_plot": "compat.plots",
     "summary_plot": "compat.plots",
+    "decision_plot": "compat.plots",
+    "force_plot": "compat.plots",
+    "getjs": "compat.plots",
+    "group_difference_plot": "compat.plots",
+    "initjs": "compat.plots",
+    "multioutput_decision_plot": "compat.plots",
+    "partial_dependence_plot": "compat.plots",
+    "save_html": "compat.plots",
+    "waterfall_plot": "compat.plots",
     "report": "plots.report",
     "DriftMonitor": "production.drift",
     "ExplanationPipeline": "production.pipeline",

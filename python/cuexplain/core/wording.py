@@ -74,6 +74,11 @@ def cell(value: Any) -> str:
     return printable(value) or '""'
 
 
+def plain(value: float) -> str:
+    """A round number without trailing zeros."""
+    return f"{value:,.10g}".replace("-", "−")
+
+
 def compact(value: float, span: float | None = None) -> str:
     """As :func:`number`, with thousands as ``k`` and millions as ``M``, for a tight space."""
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):

@@ -329,6 +329,7 @@ class Explanation(Operations):
             **{name: array[key] for name, array in arrays.items() if array is not None},
             axes=self.axes[:-1],
             output_names=None,
+            classes=None,
             scale=f"{self.scale} of the row's {which} class",
         )
 

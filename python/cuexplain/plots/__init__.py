@@ -10,10 +10,15 @@ output
     Which output to draw, by label. The default for two outputs is the second, the positive class.
 """
 
+import importlib
+from typing import Any
+
+from cuexplain.plots import colors as colors
 from cuexplain.plots.bars import bar, importance
 from cuexplain.plots.curves import effect
 from cuexplain.plots.dependence import scatter
 from cuexplain.plots.grids import heatmap, interactions
+from cuexplain.plots.groups import differences
 from cuexplain.plots.predictions import decision, force, waterfall
 from cuexplain.plots.spread import beeswarm, histogram, violin
 
@@ -21,6 +26,7 @@ __all__ = [
     "bar",
     "beeswarm",
     "decision",
+    "differences",
     "effect",
     "force",
     "heatmap",
@@ -31,3 +37,19 @@ __all__ = [
     "violin",
     "waterfall",
 ]
+
+# What shap keeps in `shap.plots`, by its name in the module of shap's spellings.
+_SHAPS_NAMES = {
+    "_waterfall": "_waterfall",
+    "dependence_plot": "dependence_plot",
+    "group_difference": "group_difference_plot",
+    "initjs": "initjs",
+    "partial_dependence": "partial_dependence_plot",
+    "summary_plot": "summary_plot",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _SHAPS_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("cuexplain.compat.plots"), _SHAPS_NAMES[name])

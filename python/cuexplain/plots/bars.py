@@ -10,8 +10,9 @@ import numpy as np
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, InputTypeError
 from cuexplain.explain.explanation import Explanation
-from cuexplain.plots import canvas, wording
+from cuexplain.plots import canvas, colors, wording
 from cuexplain.plots.canvas import Axes
+from cuexplain.plots.clusters import cluster_order, draw_brackets, linkage_of
 from cuexplain.plots.inputs import Attributions, Ranking, attributions, explanation_of
 
 
@@ -21,6 +22,9 @@ def bar(
     order: Any = None,
     *,
     signed: bool = False,
+    sample_weight: Any = None,
+    clustering: Any = None,
+    clustering_cutoff: float = 0.5,
     show_data: bool | str = "auto",
     color: Any = None,
     title: str | None = None,
@@ -40,28 +44,39 @@ def bar(
         Names or positions from the top down, or a score for each feature: ``e.abs.max(0)``.
     signed
         Draw the mean instead of the mean absolute value.
+    sample_weight
+        A weight for each row in the means, such as its exposure. For cohorts, a dict of them.
+    clustering, clustering_cutoff
+        A SciPy linkage matrix of the features. Those closer than the cutoff stand together, with
+        brackets beside them.
     show_data
         Whether one row's labels give its feature values.
     """
-    series, stacked = _series(shap_values, output)
+    series, stacked = _series(shap_values, output, sample_weight)
     first = next(iter(series.values()))
     is_row = not first.has_rows
     sizes = np.array([part.mean_abs for part in series.values()])
-    ranking = Ranking.of(first.names, sizes.sum(axis=0), max_display, order)
+    linkage = None
+    if clustering is not None and clustering is not False:
+        linkage = linkage_of(clustering, len(first.names))
+        order = cluster_order(linkage, sizes.sum(axis=0), clustering_cutoff)
+    ranking = Ranking.of(first.names, sizes.sum(axis=0), max_display, first.resolved(order))
     if is_row or signed:
-        sizes = np.array([part.values.mean(axis=0, dtype=float) for part in series.values()])
+        sizes = np.array([np.average(p.values, 0, p.weights) for p in series.values()], float)
     lengths = ranking.fold(sizes)
     stacked = stacked and bool((lengths >= 0).all())
     count, lanes = lengths.shape[1], 1 if stacked else len(series)
     axes = canvas.start(ax, canvas.height_of(count, max(0.36, 0.17 * lanes)))
     rows, span = np.arange(count), float(abs(lengths).max())
     has_sign = signed or (is_row and (first.encoded is not None or bool((lengths < 0).any())))
+    paints = _series_colors(color, len(series))
     for place, row in enumerate(lengths):
         paint: Any = canvas.sign_colors(row) if has_sign else [canvas.BLUE] * count
         if len(ranking.rest) and not has_sign:
             paint[-1] = canvas.PALE
-        paint = paint if color is None else color
-        paint = canvas.series_color(place) if len(series) > 1 else paint
+        paint = (
+            paints[place] if len(series) > 1 else paint if color is None else colors.named(color)
+        )
         y = rows + (0 if stacked else (place - (lanes - 1) / 2) * 0.76 / lanes)
         left = lengths[:place].sum(axis=0) if stacked else 0
         axes.barh(y, row, 0.72 / lanes, left, color=paint)
@@ -69,24 +84,42 @@ def bar(
             spread = np.zeros(count)
             if is_row and len(series) == 1 and first.errors is not None:
                 spread[: len(ranking.shown)] = first.errors[0, ranking.shown]
-            _write_lengths(axes, y, row, spread, span, has_sign)
+            canvas.write_lengths(axes, y, row, spread, span, has_sign)
     if stacked:
-        _write_lengths(axes, rows, lengths.sum(axis=0), np.zeros(count), span, False)
+        canvas.write_lengths(axes, rows, lengths.sum(axis=0), np.zeros(count), span, False)
     with_values = is_row and show_data and not isinstance(shap_values, Mapping)
     canvas.name_rows(
         axes, first.row_labels(ranking) if with_values else ranking.labels(first.names)
     )
     if len(series) > 1:
-        canvas.legend(axes, [(n, canvas.series_color(p), "s") for p, n in enumerate(series)])
+        canvas.legend(axes, [(n, paints[p], "s") for p, n in enumerate(series)])
+    if linkage is not None:
+        draw_brackets(axes, linkage, ranking.shown, clustering_cutoff)
     prefix = "C" if is_row else "Mean c" if signed else "Mean absolute c"
     canvas.label(axes, x=f"{prefix}ontribution to {first.scale}")
     return canvas.finish(axes, ax, show, title)
 
 
-def _series(source: Any, output: Any) -> tuple[dict[Any, Attributions], bool]:
+def _series_colors(color: Any, count: int) -> list[Any]:
+    """From a colour map, a function of the position or a list, or else our palette."""
+    if callable(color):
+        is_ramp = getattr(color, "N", 0) > 20
+        return [color(place / max(1, count - 1) if is_ramp else place) for place in range(count)]
+    is_list = isinstance(color, list) and len(color) == count
+    return color if is_list else [canvas.series_color(place) for place in range(count)]
+
+
+def _series(source: Any, output: Any, weights: Any) -> tuple[dict[Any, Attributions], bool]:
     """What to draw side by side, and whether those are the outputs of one model."""
     if isinstance(source, Mapping):
-        cohorts = {name: attributions(part, output) for name, part in source.items()}
+        if weights is not None and not (
+            isinstance(weights, Mapping) and set(weights) == set(source)
+        ):
+            raise InputError("For cohorts, sample_weight must be a dict with the same keys.")
+        cohorts = {
+            name: attributions(part, output, weights and weights[name])
+            for name, part in source.items()
+        }
         kinds = {(tuple(sorted(p.names)), p.scale, p.has_rows) for p in cohorts.values()}
         if len(kinds) != 1:
             raise InputError("Give one or more cohorts, all with the same features and scale.")
@@ -97,24 +130,10 @@ def _series(source: Any, output: Any) -> tuple[dict[Any, Attributions], bool]:
         return cohorts, False
     whole: Explanation = explanation_of(source)
     if whole.size("output") <= 2 or output is not None:
-        return {None: attributions(whole, output)}, False
+        return {None: attributions(whole, output, weights)}, False
     parts = (whole[..., p].replaced(output_names=None) for p in range(whole.size("output")))
-    return dict(zip(whole.output_labels, map(attributions, parts), strict=True)), True
-
-
-def _write_lengths(
-    ax: Axes, y: np.ndarray, lengths: np.ndarray, spread: np.ndarray, span: float, signed: bool
-) -> None:
-    """Each bar's number at its end, past a whisker of ``spread`` if it has one."""
-    if (has := spread > 0).any():
-        ax.errorbar(lengths[has], y[has], xerr=spread[has], fmt="none", ecolor=canvas.SLATE)
-    for row, length, reach in zip(y, lengths, np.nan_to_num(spread), strict=True):
-        side = -1 if length < 0 else 1
-        canvas.note(
-            ax, wording.number(length, span, signed=signed), length + side * reach, row, side
-        )
-    ax.margins(x=0.2 if (lengths < 0).any() else 0.12)
-    canvas.rule(ax)
+    each = (attributions(part, None, weights) for part in parts)
+    return dict(zip(whole.output_labels, each, strict=True)), True
 
 
 def importance(
@@ -143,7 +162,7 @@ def importance(
     axes = canvas.start(ax, canvas.height_of(len(shown)) + 0.3)
     has_sign = bool((lengths < 0).any())
     axes.barh(rows, lengths, 0.72, color=canvas.sign_colors(lengths) if has_sign else canvas.BLUE)
-    _write_lengths(axes, rows, lengths, spread[shown], np.nanmax(abs(lengths)), has_sign)
+    canvas.write_lengths(axes, rows, lengths, spread[shown], np.nanmax(abs(lengths)), has_sign)
     canvas.name_rows(axes, wording.short_names([names[position] for position in shown]))
     canvas.label(axes, x=wording.printable(result.scale))
     cut = f", top {len(shown)} of {len(names):,}" if len(shown) < len(names) else ""

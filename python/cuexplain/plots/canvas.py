@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from cuexplain.core.errors import require
-from cuexplain.plots import wording
+from cuexplain.plots import colors, wording
 
 Axes: TypeAlias = Any
 
@@ -17,6 +18,8 @@ BLUE, ORANGE = "#0072B2", "#D55E00"
 PALETTE = (BLUE, "#E69F00", "#009E73", "#CC79A7", "#56B4E9", ORANGE, "#F0E442", "#000000")
 FAINT, PALE, GREY, SLATE = "#99999944", "#C4C4C4", "#999999", "#46505A"
 WIDTH = 7.5
+_NOTE = "_note"
+_MOST_NAMED_TICKS = 40
 
 
 def library(module: str) -> Any:
@@ -27,15 +30,26 @@ def height_of(rows: float, each: float = 0.36) -> float:
     return 1.0 + each * max(rows, 2)
 
 
+def layout() -> Any:
+    library("figure")  # says what to install
+    return importlib.import_module("cuexplain.plots.layout")
+
+
+def new_figure(width: float, height: float) -> Any:
+    return library("pyplot").figure(None, (width, height), layout=layout().YieldingLayout())
+
+
 def start(ax: Axes | None, height: float = 4.4, width: float = WIDTH) -> Axes:
     if ax is None:
         pyplot = library("pyplot")
         # Scripts written for shap call plt.figure() or plt.subplot() and expect the plot there.
         if pyplot.get_fignums() and not pyplot.gcf().axes:
-            pyplot.gcf().set_layout_engine("constrained")
+            if pyplot.gcf().get_layout_engine() is None:
+                pyplot.gcf().set_layout_engine(layout().YieldingLayout())
         elif not pyplot.get_fignums() or pyplot.gca().has_data():
-            pyplot.figure(figsize=(width, height), layout="constrained")
+            new_figure(width, height)
         ax = pyplot.gca()
+    layout().use_roomy_ticks(ax)
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(color=GREY)
@@ -43,9 +57,20 @@ def start(ax: Axes | None, height: float = 4.4, width: float = WIDTH) -> Axes:
     return ax
 
 
-def finish(ax: Axes, given: Axes | None, show: bool | None, title: str | None = None) -> Axes:
+def finish(
+    ax: Axes,
+    given: Axes | None,
+    show: bool | None,
+    title: str | None = None,
+    axis_color: Any = None,
+) -> Axes:
     if title is not None:
         wording.literal(ax.set_title(title))
+    if axis_color is not None:
+        ax.tick_params(colors=axis_color)
+        ax.spines[:].set_color(axis_color)
+    if notes := [written for written in ax.texts if written.get_label() == _NOTE]:
+        layout().make_room(ax, notes)
     if show or (show is None and given is None):
         library("pyplot").show()
     return ax
@@ -58,12 +83,17 @@ def label(ax: Axes, x: str | None = None, y: str | None = None) -> None:
 
 
 def name_ticks(axis: Any, names: Sequence[str], positions: Any = None) -> None:
-    axis.set_ticks(np.arange(len(names)) if positions is None else positions, names)
+    positions = np.arange(len(names)) if positions is None else positions
+    if axis.axis_name == "x" and len(names) > _MOST_NAMED_TICKS:  # ordered, so some tell the rest
+        kept = np.linspace(0, len(names) - 1, _MOST_NAMED_TICKS // 2).round().astype(int)
+        positions, names = np.take(positions, kept), [names[position] for position in kept]
+    axis.set_ticks(positions, names)
     labels = axis.get_majorticklabels()
     wording.literal(*labels)
-    if axis.axis_name == "x" and len(names) * max(map(wording.width, names), default=0) > 45:
+    if axis.axis_name == "x" and len(names) * max(map(wording.width, names), default=0) > 40:
         for tick in labels:
             tick.set(rotation=90 if len(names) > 16 else 40, rotation_mode="anchor", ha="right")
+            tick.set(fontsize="x-small" if len(names) > 24 else tick.get_fontsize())
             tick.set(va="center" if len(names) > 16 else "top")
 
 
@@ -83,22 +113,39 @@ def note(ax: Axes, words: str, x: float, y: float, side: int = 1, **style: Any) 
     """Small text just right of a point, or left of it if ``side`` is negative."""
     style = {"ha": "left" if side > 0 else "right", "va": "center", "fontsize": "small"} | style
     written = ax.annotate(words, (x, y), (4 * side, 0), textcoords="offset points", **style)
+    written.set(in_layout=False, annotation_clip=False, label=_NOTE)
     wording.literal(written)
     return written
 
 
-def legend(
-    ax: Axes, entries: Sequence[tuple[Any, str, str]], title: str | None = None, above: bool = False
+def write_lengths(
+    ax: Axes, y: np.ndarray, lengths: np.ndarray, spread: np.ndarray, span: float, signed: bool
 ) -> None:
-    """A key outside the axes; each entry is a name, a colour and a marker."""
+    """Each bar's number at its end, past a whisker of ``spread`` if it has one."""
+    if (has := spread > 0).any():
+        ax.errorbar(lengths[has], y[has], xerr=spread[has], fmt="none", ecolor=SLATE)
+    for row, length, reach in zip(y, lengths, np.nan_to_num(spread), strict=True):
+        side = -1 if length < 0 else 1
+        note(ax, wording.number(length, span, signed=signed), length + side * reach, row, side)
+    rule(ax)
+
+
+def legend(
+    ax: Axes,
+    entries: Sequence[tuple[Any, str, str]],
+    title: str | None = None,
+    above: bool = False,
+    place: Any = None,
+) -> None:
+    """A key outside the axes or at ``place``; each entry is a name, a colour and a marker."""
     line = library("lines").Line2D
     handles = [line([], [], color=c, marker=m, linestyle="", markersize=5) for _, c, m in entries]
-    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    where = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if place is None else {"loc": place}
     if above:
-        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "borderaxespad": 0}
+        where = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "borderaxespad": 0}
     # Names go in afterwards, since matplotlib drops any that start with an underscore.
     key = ax.legend(
-        handles, ["."] * len(entries), frameon=False, fontsize="small", handletextpad=0.1, **place
+        handles, ["."] * len(entries), frameon=False, fontsize="small", handletextpad=0.1, **where
     )
     names = wording.short_names([name for name, _, _ in entries], 24)
     for written, name in zip(key.get_texts(), names, strict=True):
@@ -110,6 +157,7 @@ def legend(
 
 def color_bar(ax: Axes, mappable: Any, title: str) -> Any:
     bar = ax.figure.colorbar(mappable, ax=ax, fraction=0.04, aspect=35, pad=0.02)
+    bar.formatter = layout().GroupedDigits()
     bar.outline.set_visible(False)
     bar.ax.tick_params(length=0, labelsize="small")
     label(bar.ax, y=title)
@@ -125,7 +173,7 @@ def series_color(position: int) -> Any:
 def low_to_high(cmap: Any = None) -> Any:
     """Blue to orange, rising in lightness, with no pale middle that would hide points."""
     if cmap is not None:
-        return require("matplotlib", "plot").colormaps.get_cmap(cmap)
+        return require("matplotlib", "plot").colormaps.get_cmap(colors.named(cmap))
     return _ramp("#1258B8", "#A468B0", "#FB9A1F")
 
 
@@ -137,8 +185,8 @@ def zero_to_high() -> Any:
     return _ramp("#F7FAFC", "#56B4E9", "#063E70")
 
 
-def _ramp(*colors: str) -> Any:
-    return library("colors").LinearSegmentedColormap.from_list("cuexplain", colors)
+def _ramp(*stops: str) -> Any:
+    return library("colors").LinearSegmentedColormap.from_list("cuexplain", stops)
 
 
 def sign_colors(values: np.ndarray) -> list[str]:

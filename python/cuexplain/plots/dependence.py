@@ -12,7 +12,7 @@ from cuexplain.data.columns import as_levels
 from cuexplain.data.schema import Field, Schema
 from cuexplain.data.table import as_table
 from cuexplain.explain.explanation import Explanation
-from cuexplain.plots import canvas, encodings, wording
+from cuexplain.plots import canvas, colors, encodings, wording
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import Attributions, Feature, attributions, explanation_of
 from cuexplain.plots.thinning import sample_rows, thinned
@@ -35,6 +35,8 @@ def scatter(
     xmax: Any = None,
     ymin: Any = None,
     ymax: Any = None,
+    overlay: Any = None,
+    axis_color: Any = None,
     ylabel: str | None = None,
     title: str | None = None,
     output: Any = None,
@@ -43,8 +45,9 @@ def scatter(
 ) -> Axes:
     """A feature's contribution against its value: ``scatter(e[:, "income"], color=e[:, "age"])``.
 
-    Categories are sorted by their mean contribution, which a dash marks. Missing values have a
-    strip of their own. Several features give an array of axes, one each.
+    Categories keep their order if they have one, and else are sorted by their mean contribution,
+    which a dash marks. Missing values have a strip of their own. Several features give an array
+    of axes, one each.
 
     Parameters
     ----------
@@ -56,7 +59,9 @@ def scatter(
     x_jitter
         From 0 to 1, how far dots with equal values are moved apart.
     xmin, xmax, ymin, ymax
-        Limits, as numbers or as ``"percentile(99)"``.
+        Limits, as numbers, ``"percentile(99)"`` or ``e[:, "income"].percentile(99)``.
+    overlay
+        Curves to draw on top, as a dict of names to an ``(x, y)`` pair for each feature.
     """
     given = attributions(shap_values, output)
     if given.encoded is None:
@@ -79,9 +84,15 @@ def scatter(
         axes.axhline(0, color=canvas.GREY, linewidth=0.8, zorder=0.9)
         low, high = axes.get_ylim()
         placed.mark(axes)
-        axes.set_ylim(encodings.bound(ymin, y, low), encodings.bound(ymax, y, high))
+        axes.set_ylim(
+            *(encodings.bound(b, y, end, "values") for b, end in ((ymin, low), (ymax, high)))
+        )
+        for place, (name, curves) in enumerate((overlay or {}).items()):
+            axes.plot(*curves[position], color=canvas.series_color(place + 1), label=name)
+        if overlay:
+            wording.literal(*axes.legend(frameon=False, fontsize="small").get_texts())
         canvas.label(axes, y=ylabel or wording.wrapped(given.axis_label, 34))
-    canvas.finish(panels[0], ax, show, title)
+    canvas.finish(panels[0], ax, show, title, axis_color)
     return panels[0] if len(panels) == 1 else np.array(panels)
 
 
@@ -94,15 +105,16 @@ def _panels(ax: Any, count: int) -> list[Axes]:
     if ax is None and count > 1:
         across = 2 if count in (2, 4) else 3
         down = -(-count // across)
-        figure = canvas.library("pyplot").figure(
-            None, (5 * across, 3.6 * down), layout="constrained"
-        )
+        figure = canvas.new_figure(5 * across, 3.6 * down)
         ax = [figure.add_subplot(down, across, place + 1) for place in range(count)]
     return [canvas.start(axes) for axes in np.ravel(ax)]
 
 
 def _paint(color: Any, feature: Feature, y: np.ndarray, rows: np.ndarray) -> Any:
     """One colour, or the feature that colours the dots, cut down to ``rows``."""
+    color = colors.named(color)
+    if isinstance(color, np.ndarray) and color.shape in ((3,), (4,)) and len(color) != len(y):
+        color = tuple(color)
     if color is None or isinstance(color, (str, tuple)):
         if color is not None and not canvas.library("colors").is_color_like(color):
             raise InputError(f"{color!r} is not a colour. For a feature pass e[:, {color!r}].")
@@ -177,8 +189,11 @@ def _draw_by_feature(
         paint = Feature(paint.name, codes.astype(float), Field("category", pair))
     if paint.field.is_categorical:
         groups, names = encodings.level_groups(paint, 6)
-        ax.scatter(x, y, color=np.array(canvas.PALETTE)[groups], **dots)
-        levels = [(name, canvas.PALETTE[group], "o") for group, name in enumerate(names)]
+        paints = np.array(canvas.PALETTE)
+        if paint.field.is_ordered:
+            paints = canvas.low_to_high(cmap)(np.linspace(0, 1, len(names)))
+        ax.scatter(x, y, color=paints[groups], **dots)
+        levels = [(name, paints[group], "o") for group, name in enumerate(names)]
         canvas.legend(ax, levels + keys, paint.name)
         return
     numbers, unit = encodings.quantities(paint)

@@ -11,19 +11,32 @@ import numpy as np
 
 from cuexplain.core.errors import InputError
 from cuexplain.data.schema import Field
+from cuexplain.explain.explanation import Explanation
 from cuexplain.plots import canvas, wording
 from cuexplain.plots.inputs import Feature, descending
 from cuexplain.plots.thinning import sample_rows
 
 _MOST_SLOTS = 20  # category names that fit along an axis
+_MOST_ORDERED_SLOTS = 200  # of which only some are named
 
 
 def level_groups(feature: Feature, limit: int) -> tuple[np.ndarray, list[str]]:
-    """Each row's group and the groups' names: the commonest levels, the others, the missing."""
+    """Each row's group and the groups' names: the commonest levels, the others, the missing.
+
+    An ordered category keeps its two ends, and pools only neighbours.
+    """
     known = ~np.isnan(feature.numbers)
     codes = np.where(known, feature.numbers, -1).astype(np.intp)
     counts = np.bincount(codes[known], minlength=1)
     present = descending(counts)[: np.count_nonzero(counts)]
+    if feature.field.is_ordered and len(present) > limit:
+        present = np.sort(present)
+        runs = [present[:1], *np.array_split(present[1:-1], limit - 2), present[-1:]]
+        ends = [
+            dict.fromkeys(wording.cell(feature.field.value(c)) for c in r[[0, -1]]) for r in runs
+        ]
+        groups = np.where(known, np.searchsorted([run[-1] for run in runs], codes), limit)
+        return groups, [" to ".join(pair) for pair in ends] + [wording.MISSING] * (not known.all())
     kept = np.sort(present if len(present) <= limit else present[: limit - 1])
     names = [wording.cell(feature.field.value(code)) for code in kept]
     group_of_code = np.full(len(counts) + 1, len(kept))
@@ -96,10 +109,11 @@ def place(feature: Feature, y: np.ndarray, limits: tuple[Any, Any], hist: bool) 
 
 
 def _place_categories(feature: Feature, y: np.ndarray, hist: bool) -> Placement:
-    groups, names = level_groups(feature, _MOST_SLOTS)
+    is_ordered = feature.field.is_ordered
+    groups, names = level_groups(feature, _MOST_ORDERED_SLOTS if is_ordered else _MOST_SLOTS)
     counts = np.bincount(groups)
     means = np.bincount(groups, y) / counts
-    order = np.argsort(means, kind="stable")
+    order = np.arange(len(means)) if is_ordered else np.argsort(means, kind="stable")
 
     def mark(ax: canvas.Axes) -> None:
         slots = np.arange(len(names))
@@ -107,7 +121,7 @@ def _place_categories(feature: Feature, y: np.ndarray, hist: bool) -> Placement:
         canvas.label(ax, x=wording.short(feature.name, 50))
         ax.hlines(means[order], slots - 0.4, slots + 0.4, canvas.SLATE, linewidth=1.5, zorder=3)
         if hist:
-            _floor(ax, np.arange(len(names) + 1) - 0.5, counts[order])
+            draw_floor(ax, np.arange(len(names) + 1) - 0.5, counts[order])
 
     return Placement(np.argsort(order)[groups].astype(float), np.full(len(y), 0.3), mark)
 
@@ -123,6 +137,7 @@ def _place_numbers(feature: Feature, limits: tuple[Any, Any], hist: bool) -> Pla
     steps = np.diff(distinct)
     is_discrete = len(steps) < 25 and len(seen) > 4 * len(steps)
     step = min(steps.min(initial=span), span / 9) if is_discrete else 0.0
+    widest = max(3, *(len(wording.cell(value)) + 1 for value in distinct[:6]))
     outside = known & ((x < low) | (x > high))
 
     def mark(ax: canvas.Axes) -> None:
@@ -130,11 +145,10 @@ def _place_numbers(feature: Feature, limits: tuple[Any, Any], hist: bool) -> Pla
         ax.set_xlim(low - 0.06 * span, high + 0.06 * span)
         if is_date(feature.field.time_dtype) and known.any():
             date_ticks(ax.xaxis, low, high)
-        elif is_discrete and len(distinct) <= 6 and steps.min(initial=span) > span / 10:
+        elif is_discrete and len(distinct) <= 6 and steps.min(initial=span) > span * widest / 30:
             ax.set_xticks(distinct[(distinct >= low) & (distinct <= high)])
         else:
-            whole = feature.field.kind == "integer"
-            ax.locator_params(axis="x", nbins=6, integer=whole)
+            ax.locator_params(axis="x", integer=feature.field.kind == "integer")
         if not known.all():
             ticks = [t for t in ax.get_xticks() if low - 0.03 * span <= t <= high + 0.06 * span]
             ax.set_xticks(ticks if known.any() else [])
@@ -155,14 +169,16 @@ def _place_numbers(feature: Feature, limits: tuple[Any, Any], hist: bool) -> Pla
             reach = (low - step / 2, high + step / 2) if high > low else (low - step, low + step)
             bins = min(60, round((reach[1] - reach[0]) / step)) if step else 40
             counts, edges = np.histogram(seen, np.linspace(*reach, max(1, bins) + 1))
-            _floor(ax, edges, counts)
+            draw_floor(ax, edges, counts)
 
     placed = np.where(outside, np.nan, np.where(known, x, aside))
     return Placement(placed, np.where(known, 0.3 * step, 0.035 * span), mark)
 
 
-def bound(limit: Any, values: np.ndarray, default: float) -> float:
-    """An axis limit given as a number, a time, or shap's ``"percentile(99)"``."""
+def bound(limit: Any, values: np.ndarray, default: float, of: str = "encoded") -> float:
+    """An axis limit: a number, a time, ``"percentile(99)"``, or ``of`` an explanation's."""
+    if isinstance(limit, Explanation):
+        limit = getattr(limit.to_host(), of)
     if limit is None:
         return float(default)
     try:
@@ -177,7 +193,7 @@ def bound(limit: Any, values: np.ndarray, default: float) -> float:
         ) from error
 
 
-def _floor(ax: canvas.Axes, edges: np.ndarray, counts: np.ndarray) -> None:
+def draw_floor(ax: canvas.Axes, edges: np.ndarray, counts: np.ndarray) -> None:
     """A faint histogram along the bottom."""
     heights = np.append(counts, 0) * (0.15 / max(1, counts.max()))
     style = {"color": canvas.FAINT, "linewidth": 0, "zorder": 0, "step": "post"}
@@ -197,9 +213,11 @@ def color_range(numbers: np.ndarray) -> tuple[float, float]:
 
 def shades(feature: Feature | None) -> np.ndarray | None:
     """Values from 0 (low) to 1 (high), NaN if missing; None where there is no low and high."""
-    if feature is None or (feature := ordered(feature)).field.levels is not None:
+    if feature is None or not (feature := ordered(feature)).field.has_order:
         return None
     if np.isnan(feature.numbers).all():  # a group of columns
         return None
     low, high = color_range(feature.numbers)
+    if feature.field.is_ordered and np.nanmin(feature.numbers) < np.nanmax(feature.numbers):
+        low, high = np.nanmin(feature.numbers), np.nanmax(feature.numbers)
     return np.clip((feature.numbers - low) / (high - low), 0, 1)

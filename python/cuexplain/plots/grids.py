@@ -8,7 +8,8 @@ import numpy as np
 
 from cuexplain.core.errors import InputError
 from cuexplain.explain.explanation import Explanation
-from cuexplain.plots import canvas, wording
+from cuexplain.explain.operations import Deferred
+from cuexplain.plots import canvas, colors, wording
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import (
     Ranking,
@@ -28,6 +29,8 @@ def heatmap(
     instance_order: Any = None,
     *,
     feature_order: Any = None,
+    feature_values: Any = None,
+    plot_width: float = canvas.WIDTH,
     max_display: int | None = 10,
     cmap: Any = None,
     title: str | None = None,
@@ -38,10 +41,14 @@ def heatmap(
     """Rows from left to right and features from the top down, under a line of the rows' totals.
 
     Rows are sorted by total, or by ``instance_order``: row positions, or a score for each row such
-    as ``e[:, "income"]``. Past 400 rows, each column is the mean of a run of neighbours.
+    as ``e[:, "income"]``; ``e.hclust()`` puts like rows together. Past 400 rows, each column is the
+    mean of a run of neighbours. ``feature_order`` is as ``order`` in :func:`bar`, and
+    ``feature_values`` is another name for it.
     """
     given = attributions(shap_values, output)
-    ranking = given.ranked(max_display, feature_order)
+    ranking = given.ranked(max_display, feature_values if feature_order is None else feature_order)
+    if isinstance(instance_order, Deferred):
+        instance_order = instance_order.apply(Explanation(given.values))
     if instance_order is None:
         order = np.argsort(given.totals)
     elif isinstance(instance_order, Explanation):
@@ -53,11 +60,11 @@ def heatmap(
         order = row_positions(instance_order, given.n_rows, "instance_order")
     means = run_means([*given.columns(ranking), given.totals], order, _MOST_COLUMNS)
     cells, totals = means[:-1], means[-1]
-    axes = canvas.start(ax, canvas.height_of(len(cells) + 2))
+    axes = canvas.start(ax, canvas.height_of(len(cells) + 2), plot_width)
     reach = np.percentile(abs(cells), 99) or abs(cells).max() or 1
     image = axes.imshow(
         cells,
-        canvas.negative_to_positive() if cmap is None else cmap,
+        canvas.negative_to_positive() if cmap is None else colors.named(cmap),
         vmin=-reach,
         vmax=reach,
         aspect="auto",
@@ -117,7 +124,9 @@ def interactions(
     cells, is_main, reach = matrix[chosen], is_main[chosen], strength[chosen].max() or 1
     signed = bool((cells < 0).any())
     cmap = canvas.negative_to_positive() if signed else canvas.zero_to_high()
-    axes = canvas.start(ax, 2.2 + 0.42 * max(len(cells), 4), 8.0)
+    longest = max(map(wording.width, down.labels(names)))
+    width = max(8.0, 1.5 + 0.085 * longest + 0.5 * min(cells.shape[1], 14))
+    axes = canvas.start(ax, 1.6 + 0.05 * longest + 0.42 * max(len(cells), 4), width)
     image = axes.imshow(
         np.ma.masked_array(cells, is_main),
         cmap.with_extremes(bad="#E4E4E4"),
@@ -128,7 +137,7 @@ def interactions(
     if cells.shape[1] <= 14:
         for (row, column), value in np.ndenumerate(cells):
             ink = "white" if abs(value) > 0.65 * reach and not is_main[row, column] else "black"
-            words = wording.number(value, 10 * max(abs(value), reach / 2))
+            words = wording.compact(value, 10 * max(abs(value), reach / 2))
             axes.text(column, row, words, ha="center", va="center", fontsize="x-small", color=ink)
     canvas.name_ticks(axes.yaxis, down.labels(names))
     canvas.name_ticks(axes.xaxis, across.labels(partners))

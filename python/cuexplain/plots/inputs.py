@@ -13,9 +13,11 @@ import numpy as np
 from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, InputTypeError, check_count, listing
 from cuexplain.data.players import find_column
+from cuexplain.data.rows import row_weights
 from cuexplain.data.schema import Field
 from cuexplain.data.table import as_table
 from cuexplain.explain.explanation import Explanation
+from cuexplain.explain.operations import Deferred
 from cuexplain.models.output import find_output, of_class
 from cuexplain.plots import wording
 
@@ -42,6 +44,8 @@ class Attributions:
     fields: tuple[Field, ...] | None = None
     has_rows: bool = True
     partner: str | None = None
+    weights: np.ndarray | None = None
+    is_logarithm: bool = False
 
     @property
     def n_rows(self) -> int:
@@ -49,7 +53,7 @@ class Attributions:
 
     @functools.cached_property
     def mean_abs(self) -> np.ndarray:
-        return mean_abs(self.values)
+        return mean_abs(self.values, self.weights)
 
     @functools.cached_property
     def totals(self) -> np.ndarray:
@@ -91,12 +95,20 @@ class Attributions:
             errors=cut(self.errors),
             encoded=cut(self.encoded),
             base=None if self.base is None else self.base[rows],
+            weights=None if self.weights is None else self.weights[rows],
             names=[self.names[position] for position in kept],
             fields=self.fields and tuple(self.fields[position] for position in kept),
         )
 
     def ranked(self, max_display: int | None, order: Any = None, rest: bool = True) -> Ranking:
-        return Ranking.of(self.names, self.mean_abs, max_display, order, rest)
+        return Ranking.of(self.names, self.mean_abs, max_display, self.resolved(order), rest)
+
+    def resolved(self, order: Any) -> Any:
+        """``order``, with steps such as ``Explanation.abs.max(0)`` applied to these values."""
+        if not isinstance(order, Deferred):
+            return order
+        found = order.apply(Explanation(self.values, feature_names=self.names))
+        return found.mean(0) if getattr(found, "axes", ()) == ("row", "feature") else found
 
     def columns(self, ranking: Ranking) -> list[np.ndarray]:
         """Each shown feature's values, then the sum of the others if there are any."""
@@ -175,9 +187,15 @@ def row_positions(key: Any, n_rows: int, what: str) -> np.ndarray:
         raise InputError(f"{what} must pick among {n_rows:,} rows by position or mask.") from error
 
 
-def mean_abs(values: np.ndarray) -> np.ndarray:
+def mean_abs(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """The mean absolute value over the first axis, without a copy of the whole array."""
     step = max(1, _CHUNK_CELLS // max(1, values[0].size))
+    if weights is not None:
+        starts = range(0, len(values), step)
+        return (
+            sum(weights[at : at + step] @ abs(values[at : at + step]) for at in starts)
+            / weights.sum()
+        )
     parts = (abs(values[at : at + step]) for at in range(0, len(values), step))
     return np.asarray(sum(part.sum(axis=0, dtype=np.float64) for part in parts)) / len(values)
 
@@ -188,12 +206,17 @@ def explanation_of(
     """A host ``Explanation`` from ours, shap's, an array, or a list with an array per class."""
     if names is None and isinstance(data, list) and all(isinstance(name, str) for name in data):
         data, names = None, data  # shap takes names in the place of the table
+    if base is not None and np.size(base) == 1:
+        base = to_host(base).item()
     if not isinstance(source, Explanation):
         if hasattr(source, "base_values"):
             source = _from_shap(source)
         else:
             source = _from_array(source, data, base)
             data = base = None
+    if source._display is not None:
+        shown = source._display
+        source = source.replaced(encoded=shown.encoded, fields=shown.fields, _display=None)
     if data is not None:
         source = _with_data(source, data)
     if base is not None:
@@ -271,9 +294,11 @@ def output_position(labels: Sequence[Any], output: Any) -> int:
     return len(labels) - 1 if output is None else find_output(labels, output)
 
 
-def scale_label(scale: str, output: Any) -> str:
-    scale = wording.printable(scale)
-    return scale if output is None else f"{scale} (output {wording.short(output, 24)})"
+def scale_label(scale: str, output: Any, is_class: bool) -> str:
+    if output is not None and not scale.endswith(of_class("", output)):
+        name = wording.short(output, 24) if isinstance(output, str) else output
+        scale = of_class(scale, name) if is_class else f"{scale} (output {name})"
+    return wording.printable(scale)
 
 
 def one_output(source: Explanation, output: Any) -> tuple[Explanation, str]:
@@ -288,10 +313,10 @@ def one_output(source: Explanation, output: Any) -> tuple[Explanation, str]:
         is_named = source.scale.endswith(of_class("", output))
         if output is not None and output != label and not is_named:
             raise InputError(f"This explanation has one output, so output={output!r} is not in it.")
-    return source, scale_label(source.scale, label)
+    return source, scale_label(source.scale, label, source.classes is not None)
 
 
-def attributions(source: Any, output: Any = None) -> Attributions:
+def attributions(source: Any, output: Any = None, sample_weight: Any = None) -> Attributions:
     if isinstance(source, Attributions):
         return source
     e, scale = one_output(explanation_of(source), output)
@@ -305,16 +330,20 @@ def attributions(source: Any, output: Any = None) -> Attributions:
     shape = (e.size("row"), e.size("feature"))
     names = e.feature_names if "feature" in e.axes else [e.feature_names or "All features"]
     is_dense = e.encoded is not None and not hasattr(e.encoded, "toarray")
+    base = np.ravel(np.asarray(() if e.base_values is None else e.base_values, float))
     result = Attributions(
         np.asarray(values, None if values.dtype.kind == "f" else float).reshape(shape),
         [str(name) for name in names],
         scale,
-        base=None if e.base_values is None else np.asarray(e.base_values, float).reshape(-1),
+        # After `e.values = e.values[..., 1]` alone, the base values are of no use.
+        base=np.resize(base, shape[0]) if len(base) in (1, shape[0]) else None,
         errors=None if errors is None else np.reshape(errors, shape),
         encoded=np.reshape(e.encoded, shape) if is_dense else e.encoded,
         fields=e.fields,
         has_rows="row" in e.axes,
         partner=e.partner_names if isinstance(e.partner_names, str) else None,
+        weights=None if sample_weight is None else row_weights(sample_weight, shape[0]),
+        is_logarithm=e.is_logarithm,
     )
     if not (finite := np.isfinite(result.mean_abs)).all():
         bad = [name for name, good in zip(result.names, finite, strict=True) if not good]

@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.errors import InputError, check_choice
-from cuexplain.plots import canvas, wording
+from cuexplain.data.rows import per_row
+from cuexplain.explain.ordering import clustered
+from cuexplain.plots import canvas, colors, wording
 from cuexplain.plots.canvas import Axes
-from cuexplain.plots.inputs import Attributions, attributions, explanation_of, row_positions
+from cuexplain.plots.inputs import (
+    Attributions,
+    Ranking,
+    attributions,
+    descending,
+    explanation_of,
+    row_positions,
+)
 from cuexplain.plots.thinning import run_means, sample_rows
 
 
@@ -18,6 +27,7 @@ def waterfall(
     max_display: int | None = 10,
     show: bool | None = None,
     *,
+    relativities: bool | None = None,
     title: str | None = None,
     output: Any = None,
     ax: Axes | None = None,
@@ -25,9 +35,13 @@ def waterfall(
     """One row, ``e[0]``, from the base value to its total, largest contribution first.
 
     Past ``max_display`` bars, the last sums the other features. Sampled values have whiskers of
-    one standard error.
+    one standard error. With ``relativities``, which is the default for a model with a log link,
+    steps are shown as factors such as ×1.12, and the base value and total as predictions.
     """
     given = attributions(shap_values, output)
+    if relativities and not given.is_logarithm:
+        explanation_of(shap_values).check_logarithm()
+    as_factors = given.is_logarithm if relativities is None else relativities
     if given.n_rows != 1:
         raise InputError(
             f"A waterfall shows one row, not {given.n_rows:,}. Pass e[0], for example."
@@ -46,20 +60,24 @@ def waterfall(
         axes.errorbar(stops[1:], rows, xerr=spread, fmt="none", ecolor=canvas.SLATE)
     for row, (step, reach) in enumerate(zip(steps, spread, strict=True), 1):
         side = -1 if step < 0 else 1
-        canvas.note(
-            axes, wording.number(step, span, signed=True), stops[row] + side * reach, row, side
-        )
+        words = wording.factor(step) if as_factors else wording.number(step, span, signed=True)
+        canvas.note(axes, words, stops[row] + side * reach, row, side)
     for row, stop in ((0, stops[0]), (len(stops), stops[-1])):
         axes.plot(stop, row, "o", color=canvas.SLATE, markersize=5)
-        canvas.note(axes, " " + wording.number(stop, span), stop, row, fontweight="bold")
+        words = (
+            wording.number(np.exp(stop), np.exp(stop) / 10)
+            if as_factors
+            else wording.number(stop, span)
+        )
+        canvas.note(axes, " " + words, stop, row, fontweight="bold")
     first = "Start" if given.base is None else "Base value"
     canvas.name_rows(axes, [first, *given.row_labels(ranking), "Total"])
     for tick in axes.get_yticklabels()[:: len(stops)]:
         tick.set_fontweight("bold")
     axes.use_sticky_edges = False
-    axes.margins(x=0.22)
-    axes.locator_params(axis="x", nbins=5)
-    canvas.label(axes, x=_total_label(given))
+    canvas.label(axes, x="Prediction, on a log scale" if as_factors else _total_label(given))
+    if as_factors:
+        canvas.layout().mark_exponents(axes.xaxis)
     return canvas.finish(axes, ax, show, title)
 
 
@@ -71,7 +89,13 @@ def force(
     *,
     link: str = "identity",
     max_display: int | None = 8,
+    contribution_threshold: float = 0.0,
+    out_names: Any = None,
+    ordering_keys: Any = None,
+    plot_cmap: Any = None,
+    figsize: tuple[float, float] | None = None,
     matplotlib: bool = True,
+    text_rotation: float = 0,
     title: str | None = None,
     output: Any = None,
     ax: Axes | None = None,
@@ -81,24 +105,44 @@ def force(
 
     Many rows stand side by side, sorted by total. As in shap, the arguments may also be a base
     value, an array of values and a table. ``link="logit"`` marks a log-odds axis in probabilities.
-    ``matplotlib`` is accepted for shap's callers; the plot is always drawn with it.
+
+    Parameters
+    ----------
+    contribution_threshold
+        A feature with less than this share of all the pushes is summed with the others.
+    out_names
+        The name of the total.
+    ordering_keys
+        A key for each row, by which many rows are sorted.
+    plot_cmap
+        The colours of pushes up and down, or one of shap's names for a pair, such as ``"GnPR"``.
+    matplotlib, text_rotation
+        Accepted for shap's callers. The plot is always matplotlib's, and its labels never meet.
     """
     given = _given(base_value, shap_values, features, feature_names, output, link)
-    axes = canvas.start(ax, *((2.9, 9.5) if given.n_rows == 1 else (4.4, 9.0)))
+    width, height = figsize or ((9.5, 2.9) if given.n_rows == 1 else (9.0, 4.4))
+    axes = canvas.start(ax, height, width)
+    large = np.count_nonzero(given.mean_abs >= contribution_threshold * given.mean_abs.sum())
+    ranking = given.ranked(max_display and min(max_display, int(large) + 1))
     if given.n_rows == 1:
-        _force_row(axes, given, max_display, link)
+        paints = (
+            (canvas.ORANGE, canvas.BLUE) if plot_cmap is None else colors.up_and_down(plot_cmap)
+        )
+        name = "Total" if out_names is None else wording.short(np.ravel(out_names)[0])
+        _force_row(axes, given, ranking, link, paints, name)
     else:
-        _force_rows(axes, given, max_display)
+        _force_rows(axes, given, ranking, ordering_keys)
     _mark_totals(axes.xaxis if given.n_rows == 1 else axes.yaxis, given, link)
     return canvas.finish(axes, ax, show, title)
 
 
-def _force_row(ax: Axes, given: Attributions, max_display: int | None, link: str) -> None:
-    ranking = given.ranked(max_display)
+def _force_row(
+    ax: Axes, given: Attributions, ranking: Ranking, link: str, paints: Any, total_name: str
+) -> None:
     steps, labels = ranking.fold(given.values[0]), given.row_labels(ranking)
     base, total, span = given.starts[0], given.totals[0], float(abs(steps).max())
     depth = 1
-    for side, paint in ((1, canvas.ORANGE), (-1, canvas.BLUE)):
+    for side, paint in zip((1, -1), paints, strict=True):
         pushing = np.flatnonzero(side * steps > 0)
         tips = total - np.cumsum(steps[pushing]) + steps[pushing]
         ax.barh(0, -steps[pushing], 0.9, tips, color=paint, edgecolor="white")
@@ -109,37 +153,38 @@ def _force_row(ax: Axes, given: Attributions, max_display: int | None, link: str
             words = f"{labels[position]}  {wording.number(steps[position], span, signed=True)}"
             canvas.note(ax, words, x, y, -side, color=paint)
         depth = max(depth, len(pushing))
-    for x, name, weight in ((base, "Base value", "normal"), (total, "Total", "bold")):
-        side = 1 if x > min(base, total) or (name == "Total" and base == total) else -1
+    for x, name, weight in ((base, "Base value", "normal"), (total, total_name, "bold")):
+        side = 1 if x > min(base, total) or (weight == "bold" and base == total) else -1
         shown = wording.number(x, span) if link == "identity" else wording.number(_probability(x))
-        ax.plot([x, x], [0.45 if name != "Total" else -0.45, 1.3], color=canvas.SLATE, linewidth=1)
+        ax.plot([x, x], [-0.45 if weight == "bold" else 0.45, 1.3], color=canvas.SLATE, linewidth=1)
         canvas.note(ax, f"{name} {shown}", x, 1.05, side, fontweight=weight)
     ax.use_sticky_edges = False
-    ax.margins(x=0.3)
     ax.set(yticks=[], ylim=(-1.0 - 0.62 * depth, 1.5))
     ax.spines["left"].set_visible(False)
 
 
-def _force_rows(ax: Axes, given: Attributions, max_display: int | None) -> None:
-    ranking = given.ranked(max_display)
+def _force_rows(ax: Axes, given: Attributions, ranking: Ranking, keys: Any) -> None:
     columns = given.columns(ranking)
-    order = np.argsort(given.totals)
+    order = np.argsort(
+        given.totals if keys is None else per_row(keys, given.n_rows, "ordering_keys")
+    )
     # The two signs are averaged apart, or neighbouring rows' pushes would cancel.
     parts = [np.maximum(c, 0) for c in columns] + [np.minimum(c, 0) for c in columns]
     *pushes, totals = run_means([*parts, given.totals], order, 200)
     edges = np.linspace(0, given.n_rows, len(totals) + 1)
-    colors = [canvas.series_color(place) for place in range(len(ranking.shown))]
-    colors += [canvas.FAINT] * bool(len(ranking.rest))
+    paints = [canvas.series_color(place) for place in range(len(ranking.shown))]
+    paints += [canvas.FAINT] * bool(len(ranking.rest))
     for half in (pushes[: len(columns)], pushes[len(columns) :]):
         level = totals
-        for push, paint in zip(half, colors, strict=True):
+        for push, paint in zip(half, paints, strict=True):
             ax.stairs(level - push, edges, baseline=level, fill=True, color=paint, linewidth=0)
             level = level - push
     ax.stairs(totals, edges, baseline=None, color="black", linewidth=1.5, zorder=3)
     ax.margins(x=0)
     names = ranking.labels(given.names)
-    canvas.legend(ax, [(name, paint, "s") for name, paint in zip(names, colors, strict=True)])
-    canvas.label(ax, x="Rows by total. Bands below the line push it up; bands above push it down")
+    canvas.legend(ax, [(name, paint, "s") for name, paint in zip(names, paints, strict=True)])
+    by = "total" if keys is None else "key"
+    canvas.label(ax, x=f"Rows by {by}. Bands below the line push it up; bands above push it down")
 
 
 def decision(
@@ -153,6 +198,11 @@ def decision(
     highlight: Any = None,
     link: str = "identity",
     alpha: float | None = None,
+    plot_color: Any = None,
+    legend_labels: Any = None,
+    legend_location: Any = "best",
+    xlim: tuple[float, float] | None = None,
+    axis_color: Any = None,
     title: str | None = None,
     output: Any = None,
     ax: Axes | None = None,
@@ -162,10 +212,19 @@ def decision(
 
     Takes an explanation or the arguments of :func:`force`. Of many rows, 200 are drawn, with the
     lowest and highest totals and the rows that ``highlight`` picks by position or by mask.
+
+    Parameters
+    ----------
+    feature_order
+        ``"importance"``, ``"hclust"`` to put like features together, None for the columns' order,
+        or features from the top down.
+    plot_color
+        The colour map of the totals.
+    legend_labels, legend_location
+        A name for each row, and where matplotlib puts their legend.
     """
     given = _given(base_value, shap_values, features, feature_names, output, link)
-    by_importance = isinstance(feature_order, str) and feature_order == "importance"
-    ranking = given.ranked(max_display, None if by_importance else feature_order)
+    ranking = given.ranked(max_display, decision_order(given, feature_order))
     totals = given.totals
     picked = row_positions([] if highlight is None else highlight, given.n_rows, "highlight")
     rows = np.append(sample_rows(given.n_rows, 200), [totals.argmin(), totals.argmax()])
@@ -175,13 +234,18 @@ def decision(
     heights = np.broadcast_to(np.arange(steps.shape[1], -1, -1) - 0.5, stops.shape)
     base = float(given.starts.mean())
     shade = 0.5 + (totals[rows] - base) / (4 * totals.std() + abs(totals.mean() - base) or 1)
-    colors = canvas.low_to_high()(np.clip(shade, 0, 1), alpha or (1 if len(rows) < 30 else 0.55))
+    paints = canvas.low_to_high(plot_color)(
+        np.clip(shade, 0, 1), alpha or (1 if len(rows) < 30 else 0.55)
+    )
     is_picked = np.arange(len(rows)) >= len(rows) - len(picked)
-    colors[is_picked] = (0, 0, 0, 1)
+    if legend_labels is not None:
+        names = per_row(legend_labels, given.n_rows, "legend_labels")[rows]
+        paints = canvas.library("colors").to_rgba_array([canvas.series_color(r) for r in rows])
+    paints[is_picked] = (0, 0, 0, 1)
     axes = canvas.start(ax, canvas.height_of(steps.shape[1], 0.33))
     widths = np.where(is_picked | (len(rows) < 10), 1.8, 0.8)
     paths = list(np.stack([stops, heights], axis=-1))
-    lines = canvas.library("collections").LineCollection(paths, colors=colors, linewidths=widths)
+    lines = canvas.library("collections").LineCollection(paths, colors=paints, linewidths=widths)
     axes.add_collection(lines)
     axes.autoscale_view()
     canvas.name_rows(
@@ -192,11 +256,29 @@ def decision(
     axes.grid(axis="y", which="minor", color=canvas.FAINT, linewidth=0.5)
     canvas.rule(axes, base)
     _mark_totals(axes.xaxis, given, link)
-    return canvas.finish(axes, ax, show, title)
+    if xlim is not None:  # on the scale that the axis shows
+        ends = np.clip(xlim, 1e-4, 1 - 1e-4)
+        axes.set_xlim(*(np.log(ends / (1 - ends)) if link == "logit" else xlim))
+    if legend_labels is not None:
+        entries = [(names[at], paints[at], "s") for at in np.argsort(rows)]
+        canvas.legend(axes, entries, place=None if legend_location == "best" else legend_location)
+    return canvas.finish(axes, ax, show, title, axis_color)
+
+
+def decision_order(given: Attributions, order: Any) -> Any:
+    """Features from the top down."""
+    if order is not None and not isinstance(order, str):
+        return order
+    check_choice("feature_order", order, ("importance", "hclust", "none", None))
+    if order == "hclust":
+        return clustered(given.values.T)
+    return descending(given.mean_abs) if order == "importance" else np.arange(len(given.names))
 
 
 def _given(first: Any, values: Any, data: Any, names: Any, output: Any, link: str) -> Attributions:
     check_choice("link", link, ("identity", "logit"))
+    if isinstance(first, Attributions):
+        return first
     if values is None and np.ndim(getattr(first, "values", first)) == 0:
         raise InputError("Pass an Explanation, or a base value followed by an array of values.")
     source, base = (first, None) if values is None else (values, first)

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.errors import check_count
-from cuexplain.plots import canvas, wording
+from cuexplain.core.errors import check_choice, check_count
+from cuexplain.plots import canvas, colors, wording
 from cuexplain.plots.canvas import Axes
-from cuexplain.plots.encodings import shades
-from cuexplain.plots.inputs import Attributions, Ranking, attributions, explanation_of
+from cuexplain.plots.clusters import cluster_order, linkage_of
+from cuexplain.plots.encodings import level_groups, shades
+from cuexplain.plots.inputs import Attributions, Feature, Ranking, attributions, explanation_of
 from cuexplain.plots.thinning import bins_of, thinned
 
 _DOTS_PER_FEATURE = 2500  # more only paint over each other
 _UNORDERED = "category or sum"
+# Dark enough to write in, and unlike the colours of low and high.
+_LEVEL_COLORS = ("#00845F", "#C2407F", "#222222", "#1E9BC7", "#8C6D00")
 
 
 def beeswarm(
@@ -26,6 +29,9 @@ def beeswarm(
     alpha: float = 1.0,
     s: float = 9,
     log_scale: bool = False,
+    clustering: Any = None,
+    cluster_threshold: float = 0.5,
+    axis_color: Any = None,
     color_bar: bool = True,
     color_bar_label: str = "Feature value",
     group_remaining_features: bool = True,
@@ -42,28 +48,39 @@ def beeswarm(
     max_display, order
         As for :func:`bar`. The order comes from all rows, though only a few thousand are drawn.
     color
-        A matplotlib colour map or its name, or one colour for every dot.
+        A matplotlib colour map or its name, or one colour for every dot. Unordered categories get
+        a colour for each of their commonest levels, named above them from left to right.
+    clustering, cluster_threshold
+        As ``clustering`` and ``clustering_cutoff`` in :func:`bar`; they set only the order.
     s
         The area of a dot, in square points.
     plot_size
         Inches for each feature, or the figure's (width, height).
     """
     given = attributions(shap_values, output)
+    if clustering is not None and clustering is not False:
+        linkage = linkage_of(clustering, len(given.names))
+        order = cluster_order(linkage, given.mean_abs, cluster_threshold)
     ranking = given.ranked(max_display, order, group_remaining_features)
     axes = _start(ax, given, ranking, plot_size)
-    plain = color if color is not None and canvas.library("colors").is_color_like(color) else None
+    plain = _one_color(color)
     cmap = canvas.low_to_high(None if plain is not None else color).with_extremes(bad=canvas.PALE)
     dots = {"s": s, "alpha": alpha, "rasterized": given.n_rows > 300}
-    keys, is_shaded = {}, False
+    keys, is_shaded, level_keys = {}, False, {}
     for row, column in enumerate(given.columns(ranking)):
         rows = thinned(_DOTS_PER_FEATURE, column)
         x = column[rows]
-        y = row + _swarm(np.arcsinh(x) if log_scale else x)
+        offsets = _swarm(np.arcsinh(x) if log_scale else x)
+        y = row + offsets
         is_own = row < len(ranking.shown) and plain is None
-        shade = shades(given.feature(ranking.shown[row], rows)) if is_own else None
-        if shade is None:
+        feature = given.feature(ranking.shown[row], rows) if is_own else None
+        if feature is not None and not feature.field.has_order:
+            paints, level_keys[row] = _by_level(feature, x)
+            axes.scatter(x, row + 0.13 + 0.65 * offsets, color=paints, linewidth=0, **dots)
+            continue
+        if (shade := shades(feature)) is None:
             axes.scatter(x, y, color=canvas.SLATE if plain is None else plain, linewidth=0, **dots)
-            keys[_UNORDERED] = (_UNORDERED, canvas.SLATE, "o")
+            keys[_UNORDERED] = ("sum of several", canvas.SLATE, "o")
             continue
         is_shaded = True
         if np.isnan(shade).any():
@@ -71,9 +88,44 @@ def beeswarm(
         axes.scatter(x, y, color=cmap(shade), linewidth=0, **dots)
     if log_scale:
         axes.set_xscale("symlog")
+    for row, levels in level_keys.items():
+        _name_levels(axes, row, levels)
     if color_bar and is_shaded:
         _key(axes, cmap, color_bar_label, list(keys.values()))
-    return canvas.finish(axes, ax, show, title)
+    return canvas.finish(axes, ax, show, title, axis_color)
+
+
+def _one_color(color: Any) -> Any:
+    """``color`` if it is one colour, and None if it is a colour map."""
+    color = colors.named(color)
+    return color if color is not None and canvas.library("colors").is_color_like(color) else None
+
+
+def _by_level(feature: Feature, x: np.ndarray) -> tuple[np.ndarray, list[tuple[float, str, str]]]:
+    """A colour for each dot, and each level's median, name and colour."""
+    groups, names = level_groups(feature, len(_LEVEL_COLORS))
+    paints = list(_LEVEL_COLORS[: len(names)])
+    if np.isnan(feature.numbers).any():
+        paints[len(names) - 1 :] = [canvas.GREY]
+    levels = [
+        (float(np.median(x[groups == group])), name, paints[group])
+        for group, name in enumerate(wording.short_names(names, 13))
+    ]
+    return np.array(paints)[groups], sorted(levels)
+
+
+def _name_levels(ax: Axes, row: int, levels: list[tuple[float, str, str]]) -> None:
+    boxes = canvas.library("offsetbox")
+    names = [
+        boxes.TextArea(name, textprops={"color": c, "size": "x-small"}) for _, name, c in levels
+    ]
+    wording.literal(*(name.get_children()[0] for name in names))
+    ax.get_xlim()  # settles the limits
+    middle = (levels[0][0] + levels[-1][0]) / 2
+    share = float((ax.transScale + ax.transLimits).transform((middle, 0))[0])
+    line = boxes.HPacker(children=names, sep=7, pad=0, align="baseline")
+    place = {"xycoords": ("axes fraction", "data"), "box_alignment": (share, 0.5)}
+    ax.add_artist(boxes.AnnotationBbox(line, (share, row - 0.33), frameon=False, pad=0, **place))
 
 
 def _swarm(x: np.ndarray) -> np.ndarray:
@@ -92,8 +144,14 @@ def violin(
     max_display: int | None = 10,
     *,
     order: Any = None,
+    sort: bool = True,
+    plot_type: str = "violin",
+    color: Any = None,
     cmap: Any = None,
+    alpha: float = 1.0,
     color_bar: bool = True,
+    color_bar_label: str = "Mean feature value",
+    axis_color: Any = None,
     plot_size: Any = "auto",
     title: str | None = None,
     output: Any = None,
@@ -102,14 +160,17 @@ def violin(
 ) -> Axes:
     """The density of each feature's contributions over all rows, coloured by its mean value there.
 
-    ``features`` and ``feature_names`` go with a bare array of values. See also :func:`beeswarm`.
+    ``features`` and ``feature_names`` go with a bare array of values. ``color`` is one colour or a
+    colour map. Both of shap's ``plot_type``s, "violin" and "layered_violin", give this plot.
     """
     from scipy.ndimage import gaussian_filter1d
 
     given = attributions(explanation_of(shap_values, features, feature_names), output)
-    ranking = given.ranked(max_display, order)
+    check_choice("plot_type", plot_type, ("violin", "layered_violin"))
+    ranking = given.ranked(max_display, order if sort else range(len(given.names)))
     axes = _start(ax, given, ranking, plot_size)
-    cmap, to_rgba = canvas.low_to_high(cmap), canvas.library("colors").to_rgba
+    plain, to_rgba = _one_color(color), canvas.library("colors").to_rgba
+    cmap = canvas.low_to_high(color if cmap is None and plain is None else cmap)
     keys, is_shaded, count = {}, False, 200
     for row, column in enumerate(given.columns(ranking)):
         low, high = column.min(), column.max()
@@ -124,26 +185,27 @@ def violin(
             return gaussian_filter1d(np.bincount(bins, weights, count).astype(float), blur)
 
         everyone = density(bins)
-        shade = shades(given.feature(ranking.shown[row])) if row < len(ranking.shown) else None
-        colors = np.tile(to_rgba(canvas.SLATE), (count, 1))
+        is_own = row < len(ranking.shown) and plain is None
+        shade = shades(given.feature(ranking.shown[row])) if is_own else None
+        paints = np.tile(to_rgba(canvas.SLATE if plain is None else plain), (count, 1))
         if shade is None:
             keys[_UNORDERED] = (_UNORDERED, canvas.SLATE, "s")
         else:
             is_shaded, known = True, ~np.isnan(shade)
             weight = density(bins[known])
-            colors = cmap(density(bins[known], shade[known]) / np.maximum(weight, 1e-300))
+            paints = cmap(density(bins[known], shade[known]) / np.maximum(weight, 1e-300))
             if (mostly_missing := weight < everyone / 2).any():
-                colors[mostly_missing] = to_rgba(canvas.PALE)
+                paints[mostly_missing] = to_rgba(canvas.PALE)
                 keys[wording.MISSING] = ("mostly missing", canvas.PALE, "s")
         half = np.interp(np.arange(count + 1) - 0.5, np.arange(count), everyone)
         half *= 0.42 / half.max()
         edges = np.tile(np.linspace(low, high, count + 1), (2, 1))
-        mesh = axes.pcolormesh(edges, row + np.array([-half, half]), colors[None], zorder=2)
-        mesh.set(rasterized=True, antialiased=True, edgecolor="face", linewidth=0.3)
+        mesh = axes.pcolormesh(edges, row + np.array([-half, half]), paints[None], zorder=2)
+        mesh.set(rasterized=True, antialiased=True, edgecolor="face", linewidth=0.3, alpha=alpha)
     axes.use_sticky_edges = False
     if color_bar and is_shaded:
-        _key(axes, cmap, "Mean feature value", list(keys.values()))
-    return canvas.finish(axes, ax, show, title)
+        _key(axes, cmap, color_bar_label, list(keys.values()))
+    return canvas.finish(axes, ax, show, title, axis_color)
 
 
 def histogram(

@@ -12,6 +12,7 @@ from cuexplain.core.wording import cell as cell
 from cuexplain.core.wording import compact as compact
 from cuexplain.core.wording import factor as factor
 from cuexplain.core.wording import number as number
+from cuexplain.core.wording import plain as plain
 from cuexplain.core.wording import printable as printable
 from cuexplain.core.wording import sentence as sentence
 from cuexplain.core.wording import short as short
