@@ -9,8 +9,17 @@ __version__ = "0.1.0"
 
 # For type checkers. A test keeps this list and the next in step.
 if TYPE_CHECKING:
+    from cuexplain import accel as accel
     from cuexplain import dask as dask
     from cuexplain import plots as plots
+    from cuexplain.compat import datasets as datasets
+    from cuexplain.compat import explainers as explainers
+    from cuexplain.compat import links as links
+    from cuexplain.compat import utils as utils
+    from cuexplain.compat.explainers import AdditiveExplainer as AdditiveExplainer
+    from cuexplain.compat.explainers import GPUTreeExplainer as GPUTreeExplainer
+    from cuexplain.compat.explainers import GradientExplainer as GradientExplainer
+    from cuexplain.compat.explainers import SamplingExplainer as SamplingExplainer
     from cuexplain.compat.plots import decision_plot as decision_plot
     from cuexplain.compat.plots import dependence_plot as dependence_plot
     from cuexplain.compat.plots import force_plot as force_plot
@@ -22,6 +31,7 @@ if TYPE_CHECKING:
     from cuexplain.compat.plots import save_html as save_html
     from cuexplain.compat.plots import summary_plot as summary_plot
     from cuexplain.compat.plots import waterfall_plot as waterfall_plot
+    from cuexplain.compat.utils import approximate_interactions as approximate_interactions
     from cuexplain.core.errors import CuexplainError as CuexplainError
     from cuexplain.core.errors import DeviceWarning as DeviceWarning
     from cuexplain.data.background import Background as Background
@@ -89,6 +99,11 @@ _HOMES = {
     "AnchorExplainer": "local.anchors",
     "CounterfactualExplainer": "local.counterfactuals",
     "LimeExplainer": "local.lime",
+    "approximate_interactions": "compat.utils",
+    "AdditiveExplainer": "compat.explainers",
+    "GPUTreeExplainer": "compat.explainers",
+    "GradientExplainer": "compat.explainers",
+    "SamplingExplainer": "compat.explainers",
     "dependence_plot": "compat.plots",
     "summary_plot": "compat.plots",
     "decision_plot": "compat.plots",
@@ -104,7 +119,16 @@ _HOMES = {
     "DriftMonitor": "production.drift",
     "ExplanationPipeline": "production.pipeline",
 }
-_MODULES = {"dask": "dask", "maskers": "explain.maskers", "plots": "plots"}
+_MODULES = {
+    "dask": "dask",
+    "maskers": "explain.maskers",
+    "plots": "plots",
+    "accel": "accel",
+    "datasets": "compat.datasets",
+    "explainers": "compat.explainers",
+    "links": "compat.links",
+    "utils": "compat.utils",
+}
 
 __all__ = sorted(_HOMES)
 

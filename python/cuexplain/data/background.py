@@ -70,9 +70,19 @@ def as_background(data: Any, masker: Any = None) -> Background:
 
 
 def sample(X: Any, nsamples: int = 100, random_state: int | None = 0) -> Any:
-    """At most ``nsamples`` rows of ``X``, drawn without replacement, as the same kind of table."""
+    """At most ``nsamples`` rows of ``X``, drawn without replacement, as the same kind of table.
+
+    Of a Series, a flat list or a 1-D array it draws elements, at the same positions.
+    """
+    nsamples = check_count("nsamples", nsamples)
+    if isinstance(X, (list, tuple)) and not any(map(np.ndim, X[:1])):
+        return [X[position] for position in draw(len(X), nsamples, random_state)]
+    is_arrow = hasattr(X, "null_count") and not hasattr(X, "shape")
+    if is_arrow or len(getattr(X, "shape", ())) == 1:
+        chosen = draw(len(X) if is_arrow else X.shape[0], nsamples, random_state)
+        return X.take(chosen) if is_arrow else getattr(X, "iloc", X)[chosen]
     table = as_table(X)
-    return table.rows(draw(table.n_rows, check_count("nsamples", nsamples), random_state)).native
+    return table.rows(draw(table.n_rows, nsamples, random_state)).native
 
 
 def draw(n_rows: int, most: int, random_state: Any) -> np.ndarray:

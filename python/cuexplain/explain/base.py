@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import CELLS, batches, check_n_jobs
-from cuexplain.core.device import Array, Device, choose_device, manages_device
+from cuexplain.core.device import CPU, Array, Device, choose_device, manages_device
 from cuexplain.core.options import float_dtype
 from cuexplain.data.background import Background
 from cuexplain.data.features import Aligned, Features
@@ -69,6 +69,7 @@ class BaseExplainer(abc.ABC):
 
     method: str
     output: Output
+    output_type: str | None = None  # of shap_values: "numpy", "cupy", or None for where X is
     _expected: np.ndarray  # (outputs,)
 
     def __init__(
@@ -175,6 +176,9 @@ class BaseExplainer(abc.ABC):
         """The values alone, in the shapes that the API promises."""
         rows, found = self._run(X, **options)
         values, table = found.values, rows.given
+        if self.output_type is not None:
+            is_device = self.output_type == "cupy"
+            values = (choose_device("cuda", table.device) if is_device else CPU).put(values)
         if as_list and values.shape[-1] > 1:
             return [public_shape(values[..., k : k + 1], table) for k in range(values.shape[-1])]
         return public_shape(values, table)

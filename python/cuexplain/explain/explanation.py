@@ -561,7 +561,7 @@ def public_shape(array: Array, table: Table) -> Array:
 
 def public_expected_value(expected: Array) -> float | np.ndarray:
     expected = to_host(expected)
-    return float(expected[0]) if len(expected) == 1 else expected.astype(np.float64)
+    return np.float64(expected[0]) if len(expected) == 1 else expected.astype(np.float64)
 
 
 def _array(values: Any) -> Any:

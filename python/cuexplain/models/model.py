@@ -16,6 +16,7 @@ from cuexplain.data.players import Groups
 from cuexplain.data.table import Table
 from cuexplain.models.compiled import CompiledModel
 from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.frame_or_array import as_array, first_call, is_frame
 from cuexplain.models.heads import BOTH_CLASSES, Head
 from cuexplain.models.libraries import class_labels, column_names, is_a, library_root
 from cuexplain.models.linear import Linear, read_linear
@@ -359,10 +360,20 @@ class Function(Model):
 
     bound_method: str | None = "__call__"
     takes_host_rows = False
+    _needs_arrays: bool | None = None  # unknown until it has been given a frame
 
     @property
     def name(self) -> str:
         return "function"
+
+    def call(self, method: str, rows: Any) -> Any:
+        function = getattr(self.estimator, method)
+        if self._needs_arrays is False or not is_frame(rows):
+            return function(rows)
+        if self._needs_arrays:
+            return function(as_array(rows))
+        returned, self._needs_arrays = first_call(function, rows)
+        return returned
 
     def has(self, method: str) -> bool:
         return method == "__call__"

@@ -139,23 +139,31 @@ def _any_output(source: Explanation) -> Attributions:
 
 def strongest_partner(feature: Feature, y: np.ndarray, source: Attributions) -> int | None:
     """The feature that best predicts ``y`` among rows with about the same value of ``feature``."""
+    candidates = np.argsort(-source.mean_abs)[:_MOST_CANDIDATES]
+    gains = partner_gains(feature, y, source, candidates)
+    return int(candidates[gains.argmax()]) if gains.max() > 1e-9 * float(y.var()) else None
+
+
+def partner_gains(
+    feature: Feature, y: np.ndarray, source: Attributions, candidates: np.ndarray
+) -> np.ndarray:
+    """How much variance of ``y`` each candidate accounts for, beyond what ``feature`` does."""
     rows = sample_rows(len(y), 5000)
     few = source.take(rows)
-    groups = _coarse(Feature(feature.name, feature.numbers[rows], feature.field), 20)
-    residual, best, best_gain = _centered(y[rows], groups), None, 1e-9 * float(y[rows].var())
-    for position in np.argsort(-source.mean_abs)[:_MOST_CANDIDATES]:
-        other = few.feature(position)
-        if other is None or other.name == feature.name:
-            continue
-        cells = groups * 8 + _coarse(other, 4)
-        # Variance per degree of freedom, so that merely having more cells earns nothing.
-        gain = _variance(residual, groups) - _variance(_centered(residual, cells), cells)
-        if gain > best_gain:
-            best, best_gain = int(position), gain
-    return best
+    groups = coarse_groups(Feature(feature.name, feature.numbers[rows], feature.field), 20)
+    residual, gains = centered(y[rows], groups), np.full(len(candidates), -np.inf)
+    for nth, other in enumerate(map(few.feature, candidates)):
+        if other is not None and other.name != feature.name:
+            cells = groups * 8 + coarse_groups(other, 4)
+            # Variance per degree of freedom, so that merely having more cells earns nothing.
+            gain = residual_variance(residual, groups) - residual_variance(
+                centered(residual, cells), cells
+            )
+            gains[nth] = -np.inf if np.isnan(gain) else gain
+    return gains
 
 
-def _coarse(feature: Feature, count: int) -> np.ndarray:
+def coarse_groups(feature: Feature, count: int) -> np.ndarray:
     """A group from 0 to at most ``count`` for each row."""
     if (feature := encodings.ordered(feature)).field.is_categorical:
         return encodings.level_groups(feature, count)[0]
@@ -166,11 +174,11 @@ def _coarse(feature: Feature, count: int) -> np.ndarray:
     return np.where(known, np.searchsorted(edges, feature.numbers), count)
 
 
-def _centered(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def centered(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return values - (np.bincount(groups, values) / np.maximum(np.bincount(groups), 1))[groups]
 
 
-def _variance(residual: np.ndarray, groups: np.ndarray) -> float:
+def residual_variance(residual: np.ndarray, groups: np.ndarray) -> float:
     freedom = len(residual) - np.count_nonzero(np.bincount(groups))
     return float(residual @ residual / freedom) if freedom else float("inf")
 

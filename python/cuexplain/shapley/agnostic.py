@@ -171,8 +171,8 @@ class AgnosticExplainer(CallingExplainer):
 
 
 def link_name(link: Any) -> str:
-    """``"identity"`` or ``"logit"``, from that name or from shap's function of that name."""
-    is_shaps = getattr(link, "__module__", "").startswith("shap.")
+    """``"identity"`` or ``"logit"``, from that name or from its function in ``links``."""
+    is_shaps = getattr(link, "__module__", "").startswith(("shap.", "cuexplain."))
     name = getattr(link, "__name__", str(link)) if is_shaps else link
     check_choice("link", name, ("identity", "logit"))
     return str(name)

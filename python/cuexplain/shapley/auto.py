@@ -33,7 +33,7 @@ from cuexplain.shapley.exact import ExactExplainer
 from cuexplain.shapley.kernel import MOST_EXACT_BY_DEFAULT, KernelExplainer
 from cuexplain.shapley.linear import LinearExplainer
 from cuexplain.shapley.permutation import PermutationExplainer
-from cuexplain.shapley.tree import TreeExplainer
+from cuexplain.shapley.tree.explainer import TreeExplainer, refuse_approximate
 
 Result = TypeVar("Result")
 
@@ -58,6 +58,10 @@ class Explainer:
         ``"probability"`` is ``predict_proba``.
     algorithm
         ``"auto"``, ``"tree"``, ``"linear"``, ``"exact"``, ``"kernel"`` or ``"permutation"``.
+    feature_perturbation
+        As for ``TreeExplainer``, which ``"tree_path_dependent"`` chooses.
+    output_names
+        Names to show for the outputs.
     data, masker, feature_names, link, nsamples, groups, is_gpu_model, device, dtype, n_jobs, ...
         As for ``KernelExplainer``.
 
@@ -81,6 +85,8 @@ class Explainer:
         *,
         masker: Any = None,
         model_output: str = "raw",
+        feature_perturbation: str = "auto",
+        output_names: Sequence[Any] | None = None,
         feature_names: Sequence[Any] | None = None,
         groups: Groups = None,
         nsamples: int | str = "auto",
@@ -102,10 +108,19 @@ class Explainer:
         self.explainer: Any
         self.reason: str | None = None
         self._by_calls: Callable[[], Any] | None = None
-        if data is None and masker is None and algorithm in ("auto", "tree") and link == "identity":
+        self._output_names = None if output_names is None else list(output_names)
+        may_read_trees = algorithm in ("auto", "tree") and link == "identity"
+        choices = ("auto", "interventional", *["tree_path_dependent"] * may_read_trees)
+        check_choice("feature_perturbation", feature_perturbation, choices)
+        has_data = data is not None or masker is not None
+        if may_read_trees and (feature_perturbation == "tree_path_dependent" or not has_data):
             try:
-                self.explainer = TreeExplainer(adapter, model_output=model_output, **shared)
+                self.explainer = TreeExplainer(
+                    adapter, data, model_output, feature_perturbation, masker=masker, **shared
+                )
             except UnsupportedModelError as error:
+                if has_data:
+                    raise
                 raise InputError(
                     f"Only tree models can be explained without background rows. ({error}) "
                     "Pass some training rows as data=."
@@ -179,19 +194,22 @@ class Explainer:
         l1_reg: Any = None,
         error_bounds: bool = True,
         check_additivity: bool = True,
+        approximate: bool = False,
         silent: bool = False,
     ) -> Explanation:
         """Explain rows. A budget, ``nsamples`` or ``max_evals``, bounds only a sampled method.
 
         Any other option raises if the method that was chosen does not have it.
         """
+        refuse_approximate(approximate)
 
         def explain() -> Explanation:
             own = self._options(nsamples, max_evals, check_additivity, silent)
             own |= self._accepted(self.explainer.__call__, interactions=interactions, l1_reg=l1_reg)
             return self.explainer(X, **own)  # type: ignore[no-any-return]
 
-        return self._falling_back(explain)
+        result, names = self._falling_back(explain), self._output_names
+        return result if names is None else result.replaced(output_names=names)
 
     def shap_values(
         self,
@@ -204,9 +222,11 @@ class Explainer:
         tree_limit: int | None = None,
         as_list: bool = False,
         check_additivity: bool = True,
+        approximate: bool = False,
         silent: bool = False,
     ) -> Any:
         """(rows, features), with a last axis of outputs if there are several."""
+        refuse_approximate(approximate)
 
         def explain() -> Any:
             own = self._options(nsamples, max_evals, check_additivity, silent)

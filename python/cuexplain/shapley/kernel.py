@@ -13,7 +13,7 @@ import numpy as np
 
 from cuexplain.core.batching import CELLS, batches
 from cuexplain.core.device import Array, Device, array_module
-from cuexplain.core.errors import InputError, check_count
+from cuexplain.core.errors import InputError, check_choice, check_count
 from cuexplain.data.features import Aligned
 from cuexplain.data.players import Groups
 from cuexplain.explain.base import Attributions
@@ -62,6 +62,10 @@ class KernelExplainer(AgnosticExplainer):
         Fixes the coalitions, under either name.
     silent
         Hides the progress bar.
+    output_type
+        ``"numpy"`` or ``"cupy"``: what ``shap_values`` returns. By default, results are where X is.
+    verbose
+        Accepted for cuML's sake. There is nothing more to log.
     """
 
     method = "kernel"
@@ -84,7 +88,11 @@ class KernelExplainer(AgnosticExplainer):
         random_state: int | None = 0,
         seed: int | None = None,
         silent: bool = False,
+        output_type: str | None = None,
+        verbose: bool | int = False,
     ) -> None:
+        check_choice("output_type", output_type, (None, "numpy", "cupy"))
+        self.output_type = output_type
         self.nsamples = _budget(nsamples) or "auto"
         super().__init__(
             model,

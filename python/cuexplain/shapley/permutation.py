@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from cuexplain.core.errors import check_count
+from cuexplain.core.errors import check_choice, check_count
 from cuexplain.data.players import Groups
 from cuexplain.explain.explanation import Explanation
 from cuexplain.shapley.agnostic import AgnosticExplainer, enumeration, permutations
@@ -43,7 +43,13 @@ class PermutationExplainer(AgnosticExplainer):
         random_state: int | None = 0,
         seed: int | None = None,
         silent: bool = False,
+        output_type: str | None = None,
+        verbose: bool | int = False,
+        masker_type: str = "independent",
     ) -> None:
+        check_choice("masker_type", masker_type, ("independent",))
+        check_choice("output_type", output_type, (None, "numpy", "cupy"))
+        self.output_type = output_type
         self.max_evals = max_evals if max_evals == "auto" else check_count("max_evals", max_evals)
         super().__init__(
             model,

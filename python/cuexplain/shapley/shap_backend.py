@@ -10,7 +10,7 @@ import numpy as np
 
 from cuexplain.core.device import gpu_problem, to_host
 from cuexplain.core.errors import DeviceWarning, InputError
-from cuexplain.shapley.tree import TreeExplainer
+from cuexplain.shapley.tree.explainer import TreeExplainer, refuse_approximate
 
 
 class GPUTreeExplainer:
@@ -40,7 +40,7 @@ class GPUTreeExplainer:
         linearize_link: Any = None,
         **options: Any,
     ) -> None:
-        _refuse_approximate(approximate)
+        refuse_approximate(approximate)
         if link is not None and getattr(link, "__name__", link) != "identity":
             raise InputError("A tree explainer takes no link. Choose the scale with model_output.")
         if "device" not in options:
@@ -69,7 +69,7 @@ class GPUTreeExplainer:
         from_call: bool = False,
     ) -> Any:
         """(rows, features), or a list of those with one for each output."""
-        _refuse_approximate(approximate)
+        refuse_approximate(approximate)
         values = self._on_host(self.explainer.shap_values(X, y, tree_limit, check_additivity))
         return list(np.moveaxis(values, -1, 0)) if np.ndim(self.expected_value) else values
 
@@ -86,7 +86,7 @@ class GPUTreeExplainer:
         approximate: bool = False,
     ) -> Any:
         """A ``shap.Explanation``, with outputs along its last axis."""
-        _refuse_approximate(approximate)
+        refuse_approximate(approximate)
         result = self.explainer(X, y, interactions, check_additivity).to_host()
         if self._is_doubled:
             result = result.replaced(
@@ -100,8 +100,3 @@ class GPUTreeExplainer:
     def _on_host(self, values: Any) -> np.ndarray:
         values = to_host(values)
         return np.stack([-values, values], axis=-1) if self._is_doubled else values
-
-
-def _refuse_approximate(approximate: bool) -> None:
-    if approximate:
-        raise InputError("approximate=True is not supported. Leave it out to get exact values.")

@@ -19,6 +19,7 @@ from cuexplain.explain.explanation import Explanation, public_expected_value
 from cuexplain.models.adapters import as_model
 from cuexplain.models.compiled import result_device
 from cuexplain.models.containers import is_container, open_rows
+from cuexplain.models.frame_or_array import as_array, is_frame
 from cuexplain.models.links import Link
 from cuexplain.models.output import PROBABILITY, UNKNOWN, Output
 from cuexplain.models.probing import check_determined, check_needs_no_background, probe
@@ -26,6 +27,7 @@ from cuexplain.models.readers import unsupported
 from cuexplain.models.verification import LiveCheck, fork_safe, rounding
 from cuexplain.shapley.linear_terms import LinearTerms
 from cuexplain.shapley.tree.combined import background_game, path_game
+from cuexplain.shapley.tree.cover import with_cover_of
 from cuexplain.shapley.tree.engine import Engine
 from cuexplain.shapley.tree.game import Game, Job
 from cuexplain.shapley.tree.interventional import BackgroundGame, rank_background
@@ -50,7 +52,8 @@ class TreeExplainer(BaseExplainer):
         ``"raw"`` explains the margin. ``"probability"`` (also spelled ``"predict_proba"`` and
         ``"predict"``) and ``"log_loss"`` rescale it, and need a background.
     feature_perturbation
-        ``"auto"`` is ``"interventional"`` with a background, else ``"tree_path_dependent"``.
+        ``"auto"`` is ``"interventional"`` with a background, else ``"tree_path_dependent"``. With
+        ``"tree_path_dependent"``, any ``data`` takes the place of the training data at each split.
     groups
         ``{"name": [columns]}`` makes columns act as one player.
     device
@@ -90,26 +93,24 @@ class TreeExplainer(BaseExplainer):
         self.model_output = model_output
         self.memory_budget = check_count("memory_budget", memory_budget, MIB)
         has_data = data is not None or masker is not None
-        if has_data and feature_perturbation == "tree_path_dependent":
-            raise InputError(
-                "feature_perturbation='tree_path_dependent' uses no background. Leave out data=."
-            )
-        self.feature_perturbation = "interventional" if has_data else "tree_path_dependent"
+        is_interventional = has_data and feature_perturbation != "tree_path_dependent"
+        self.feature_perturbation = "interventional" if is_interventional else "tree_path_dependent"
         adapter, background = as_model(model), None
         if has_data and not is_container(data):
             background = as_background(data, masker)
             adapter.features(background.table)  # for a pipeline that does not record its columns
         self.ensemble = ensemble = adapter.trees()
         self._target, unit = choose_target(ensemble, model_output)
-        if not has_data:
-            self._check_paths_suffice(feature_perturbation)
-        elif background is None:
+        if has_data and background is None:
             background = as_background(open_rows(data, ensemble, "The background")[0], masker)
+        self._given, table = background, None if background is None else background.table
+        if not is_interventional:
+            self._check_paths_suffice(feature_perturbation)
+            background = None
         super().__init__(
             adapter,
             background,
-            feature_names=feature_names,
-            groups=groups,
+            features=adapter.features(table, feature_names=feature_names, groups=groups),
             device=device,
             dtype=dtype,
             n_jobs=n_jobs,
@@ -126,6 +127,9 @@ class TreeExplainer(BaseExplainer):
                 self._terms = LinearTerms(ensemble.linear, self._data, background.weights)
             probe(ensemble, self._data, may_combine=True)
             self._background_ranks = rank_background(self._compiled, self._data, n_jobs)
+        elif self._given is not None:
+            table = self.features.align(self._given.table).table
+            self._compiled = with_cover_of(self._compiled, table, self._given.weights, n_jobs)
         game = self._game(self.features.players if self.features.is_named or has_data else None)
         self._magnitude = game.magnitude
         if isinstance(game, BackgroundGame):
@@ -145,6 +149,16 @@ class TreeExplainer(BaseExplainer):
     @property
     def title(self) -> str:
         return f"{'path-dependent' if self.background is None else 'interventional'} TreeSHAP"
+
+    @property
+    def data(self) -> Any:
+        """The rows given as ``data``, with a frame as an array, or None."""
+        rows = None if self._given is None else self._given.data
+        return as_array(rows) if is_frame(rows) else rows
+
+    def settings(self) -> dict[str, Any]:
+        given = self._given and (self._given.data, self._given.weights)
+        return super().settings() | {"background": given}
 
     @property
     def expected_value(self) -> Any:
@@ -178,10 +192,12 @@ class TreeExplainer(BaseExplainer):
             reason = f"model_output={self.model_output!r}"
         elif self.ensemble.linear is not None:
             reason = "This model has linear terms beside its trees, so it"
-        elif not self.ensemble.has_cover:
+        elif not self.ensemble.has_cover and self._given is None:
             reason = "This model does not record how much data reached each node, so it"
         else:
             return check_needs_no_background(self.ensemble)
+        if self._given is not None:
+            raise InputError(f"{reason} needs feature_perturbation='interventional'.")
         raise InputError(f"{reason} needs background rows. Pass some training rows as data=.")
 
     def _game(self, players: Players | None, rounds: int | None = None) -> Game:
@@ -323,13 +339,15 @@ class TreeExplainer(BaseExplainer):
         *,
         silent: bool = False,
         sparse: bool = False,
+        approximate: bool = False,
     ) -> Array:
         """Shapley values as (rows, features), or (rows, features, outputs).
 
         ``y`` is for ``model_output="log_loss"``. ``tree_limit`` explains only the first rounds.
         With ``sparse=True`` the result is a SciPy ``csr_array`` of (rows, features) on the host,
-        or a list with one for each output.
+        or a list with one for each output. ``approximate`` is accepted only as False.
         """
+        refuse_approximate(approximate)
         table, rounds = self._open(X)[0], _rounds(tree_limit)
         if sparse:
             rows = self.features.align(table)
@@ -359,8 +377,10 @@ class TreeExplainer(BaseExplainer):
         check_additivity: bool = True,
         *,
         silent: bool = False,
+        approximate: bool = False,
     ) -> Explanation:
         """The values, or with ``interactions`` the interaction values, as an ``Explanation``."""
+        refuse_approximate(approximate)
         table, offset = self._open(X)
         options = {"interactions": interactions, "check": check_additivity, "silent": silent}
         return self._explanation(table, y=y, offset=offset, **options)
@@ -387,6 +407,11 @@ class TreeExplainer(BaseExplainer):
         engine, labels = self._engine(rows, None, True, False), self._labels(y, rows)
         with progress(rows.given.n_rows, silent or self.silent) as advance:
             return MeanAbs.over(rows.table, labels, engine, self._live_check, advance)
+
+
+def refuse_approximate(approximate: bool) -> None:
+    if approximate:
+        raise InputError("approximate=True is not supported. Leave it out to get exact values.")
 
 
 def _rounds(tree_limit: int | None) -> int | None:
