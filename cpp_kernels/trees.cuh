@@ -15,9 +15,12 @@ struct __align__(16) Split {
   double share, cover, left_value, right_value;
 };
 
-// ranks points at the row's rank for feature 0.
-__device__ __forceinline__ bool goes_left(const Split& split, const u32* bits, const u32* ranks) {
-  const u32 rank = __ldg(ranks + i64(split.feature) * TILE);
+__device__ __forceinline__ bool rank_goes_left(const Split& split, const u32* bits, u32 rank) {
   if (split.words) return (__ldg(bits + split.span + rank / 32) >> rank % 32 & 1) != split.low;
   return rank - split.low <= split.span;
+}
+
+// ranks points at the row's rank for feature 0.
+__device__ __forceinline__ bool goes_left(const Split& split, const u32* bits, const u32* ranks) {
+  return rank_goes_left(split, bits, __ldg(ranks + i64(split.feature) * TILE));
 }

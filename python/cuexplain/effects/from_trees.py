@@ -108,7 +108,7 @@ class TreeCurves:
             margins = walker.grid_rows(plan, ranks[tiles], count)
             margins += rows.offset[:, None, None]
             outputs = margins.transpose(0, 2, 3, 1)  # (words, points, WORD, outputs)
-            outputs = self._kept(rows.linked(outputs) if self._has_link else outputs)
+            outputs = self._kept(rows.link(outputs) if self._has_link else outputs)
             outputs[-1, :, (count - 1) % WORD + 1 :] = 0
             if each is not None:
                 each[tiles.start * TILE :][:count] = as_rows(outputs.swapaxes(2, 3), count)

@@ -7,8 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from cuexplain.core.device import Array, Device
-from cuexplain.explain.mixer import Mixer
+from cuexplain.core.device import Array, Device, array_module
+from cuexplain.core.memo import Memo
+from cuexplain.data.table import Table
+from cuexplain.explain.mixer import Mixer, check_outputs
 
 
 class MaskedInputs(Protocol):
@@ -74,16 +76,10 @@ class MixedRows:
 
     def active(self) -> Array:
         """Bits are compared: NaN equals NaN, and nothing is merely close."""
-        xp, sides = self.device.xp, (self.explained, self.background)
+        sides = self.explained, self.background
         dtype = np.promote_types(sides[0].dtype, sides[1].dtype)
         own, other = (side.astype(dtype, copy=False).view(f"u{dtype.itemsize}") for side in sides)
-        differs = own[:, None] != other
-        if (np.diff(self.of_column) > 0).all():
-            return differs
-        order, ends = np.argsort(self.of_column), np.bincount(self.of_column).cumsum() - 1
-        seen = differs[:, :, xp.asarray(order)].cumsum(axis=2)[:, :, xp.asarray(ends)]
-        seen[:, :, 1:] = xp.diff(seen, axis=2)
-        return seen > 0
+        return any_by_player(own[:, None] != other, self.of_column)
 
     def outcomes(
         self, explained: Array, background: Array, seats: Array, members: Array, n_pairs: int
@@ -91,3 +87,60 @@ class MixedRows:
         seats = seats[:, self.device.xp.asarray(self.of_column)]
         sources = self.explained, self.background
         return self.mixer.coalitions(*sources, explained, background, seats, members, n_pairs)
+
+
+class MixedTables:
+    """A whole table against a whole background, from which ``MixedRows`` are cut.
+
+    Attributes
+    ----------
+    outputs, background_outputs
+        The model's outputs for the two tables: on the mixer's device, and on the host.
+    """
+
+    def __init__(
+        self,
+        mixer: Mixer,
+        table: Table,
+        background: Table,
+        background_outputs: np.ndarray,
+        of_column: np.ndarray,
+    ) -> None:
+        self.mixer, self.table, self.of_column = mixer, mixer.like_template(table), of_column
+        self.background, self.background_outputs = background, background_outputs
+        if table.n_rows:
+            self.outputs = mixer.predict_table(self.table)
+            check_outputs(self.outputs, background_outputs)
+        self._latest = Memo(1)
+
+    def between(self, explained: slice, background: np.ndarray) -> tuple[MixedRows, np.ndarray]:
+        """The games of some rows against some sorted background rows, and their players."""
+        rows, against = self.table, self.background
+        rows = rows if explained.stop - explained.start == rows.n_rows else rows.rows(explained)
+
+        def opponents() -> Table:
+            return against if len(background) == against.n_rows else against.rows(background)
+
+        if self.mixer.is_wide:
+            mixer, columns = self.mixer.narrowed(rows, chosen := opponents())
+            encoded = mixer.encode(chosen)
+        else:
+            mixer, columns = self.mixer.narrowed()
+            encoded = self._latest.get(background.tobytes(), lambda: mixer.encode(opponents()))
+        players, of_column = np.unique(self.of_column[columns], return_inverse=True)
+        outputs = self.outputs[explained], mixer.device.put(self.background_outputs[background])
+        return MixedRows(mixer, mixer.encode(rows), encoded, *outputs, of_column), players
+
+
+def any_by_player(differs: Array, of_column: np.ndarray) -> Array:
+    """(explained, background, players) from (explained, background, columns) booleans.
+
+    Every player must have a column.
+    """
+    if (np.diff(of_column) > 0).all():
+        return differs
+    xp = array_module(differs)
+    order, ends = np.argsort(of_column), np.bincount(of_column).cumsum() - 1
+    seen = differs[:, :, xp.asarray(order)].cumsum(axis=2)[:, :, xp.asarray(ends)]
+    seen[:, :, 1:] = xp.diff(seen, axis=2)
+    return seen > 0

@@ -37,7 +37,7 @@ class TreeOutputs:
             margins[abs(margins) < self._quantum / 1024] = 0  # some metrics reject -1e-17
         else:  # a forest's tied votes must stay tied, for the label and for ranking metrics
             margins = np.rint(margins / self._quantum) * self._quantum
-        output = self._scoring.from_scores(self.rows.linked(margins))
+        output = self._scoring.from_scores(self.rows.link(margins))
         return output.astype(self._dtype, copy=False) if self._dtype.kind == "f" else output
 
 

@@ -70,6 +70,14 @@ class Trees(Resident):
         return len(self.slot_player)
 
 
+def no_trees(n_outputs: int) -> Trees:
+    """An ensemble whose sums are all 0."""
+    none, zeros, start = np.zeros(0, np.int64), np.zeros(n_outputs), np.zeros(1, np.int64)
+    edges = Edges(none, start, np.zeros(0), np.zeros((0, 2)))
+    tests = np.zeros(0, SPLIT), np.zeros(1, np.uint32)
+    return Trees(*tests, start, none, none, none, none, none, zeros, zeros, 0, edges)
+
+
 def compile_trees(
     nodes: Nodes,
     tests: Tests,

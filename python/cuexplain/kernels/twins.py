@@ -3,11 +3,15 @@
 Each takes its signatures from the CPU module; a test holds the CUDA module to the same ones.
 """
 
-from cuexplain.kernels.cpu import chunks, kmeans, mix, ranks, scatter
+from cuexplain.kernels.cpu import chunks, coalitions, kmeans, mix, ranks, scatter
 
 
 class Chunks:
     run_chunks = staticmethod(chunks.run_chunks)
+
+
+class Coalitions:
+    coalition_margins = staticmethod(coalitions.coalition_margins)
 
 
 class KMeans:

@@ -51,6 +51,17 @@ class Composite:
         """(..., outputs) for (..., margins) on either device."""
         return heads.apply(self.steps, margins)
 
+    @property
+    def calls_model(self) -> bool:
+        """Whether the head runs a part of the model itself, on the host."""
+        return heads.calls_model(self.steps)
+
+    @property
+    def intercept(self) -> np.ndarray:
+        """Of the trees and the linear terms together."""
+        parts = trees_of(self.structure), self.linear
+        return np.sum([part.intercept for part in parts if part is not None], axis=0)  # type: ignore[no-any-return]
+
     def margins(self, table: Table) -> np.ndarray:
         """(rows, margins) for a host table."""
         return read_margins(self.compiled, self.linear, table)
@@ -62,18 +73,22 @@ class Composite:
             return
         probe(self.structure, table, self.background)
         rows, model = table.rows(witness_rows(table)).on_host(), self.predictor.model
-        margins = self.margins(rows)
-        ours = self.head(margins.copy())
         returned = fork_safe(self.predictor.unchecked, model.rows_for(rows.copy()))
-        own = as_matrix(returned, rows.n_rows, on_host=True)
-        # A steep head, such as an isotonic one, enlarges the rounding of the model's margins.
-        allowed = _TOLERANCE * abs(own).max()
-        step = rounding(self.structure, float(abs(margins).max()) + 1)
-        for shift in np.vstack([np.eye(margins.shape[1]), -np.eye(margins.shape[1])])[:64]:
-            allowed = allowed + abs(self.head(margins + step * shift) - ours)
-        if ours.shape != own.shape or not (abs(ours - own) <= allowed).all():
-            method = self.predictor.method
-            raise UnsupportedModelError(f"The parts of this {model.name} do not give its {method}.")
+        self.compare(self.margins(rows), as_matrix(returned, rows.n_rows, on_host=True))
+
+    def compare(self, margins: np.ndarray, own: np.ndarray) -> None:
+        """Raise ``UnsupportedModelError`` unless the head of ``margins`` is the model's ``own``."""
+        ours, allowed = self.head(margins.copy()), _TOLERANCE * abs(own).max()
+        if ours.shape == own.shape:
+            errors = abs(ours - own)
+            # A steep head, such as an isotonic one, enlarges the rounding of the model's margins.
+            step = rounding(self.structure, float(abs(margins).max()) + 1)
+            for shift in np.vstack([np.eye(margins.shape[1]), -np.eye(margins.shape[1])])[:64]:
+                allowed = allowed + abs(self.head(margins + step * shift) - ours)
+                if (errors <= allowed).all():
+                    return
+        name, method = self.predictor.model.name, self.predictor.method
+        raise UnsupportedModelError(f"The parts of this {name} do not give its {method}.")
 
     def agrees(self, table: Table) -> bool:
         """Whether :meth:`check` passes."""

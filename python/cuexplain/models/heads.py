@@ -1,7 +1,8 @@
 """Heads: what a model does to its margins last.
 
 A head is a sequence of steps. Each maps an array whose last axis runs over its inputs to one whose
-last axis runs over its outputs, on either device.
+last axis runs over its outputs, on either device. Steps keep each output contiguous, as NumPy is
+slow along a short last axis.
 """
 
 from __future__ import annotations
@@ -37,10 +38,12 @@ class Affine:
         return Affine(np.kron(np.divide(shares, np.sum(shares))[:, None], np.eye(width)))
 
     def __call__(self, values: Array) -> Array:
-        put, flat = Device.of(values).put, values.reshape(-1, values.shape[-1])
-        mapped = flat @ put(self.weights)
-        mapped += put(np.broadcast_to(self.intercept, self.weights.shape[1]), np.float64)
-        return mapped.reshape(*values.shape[:-1], -1)
+        put, xp = Device.of(values).put, array_module(values)
+        weights, planes = put(self.weights.T), xp.moveaxis(values, -1, 0)
+        flat = planes.reshape(len(planes), -1)
+        mapped = weights * flat if len(flat) == 1 else weights @ flat
+        mapped += put(np.broadcast_to(self.intercept, len(weights))[:, None], np.float64)
+        return xp.moveaxis(mapped.reshape(len(weights), *planes.shape[1:]), 0, -1)
 
 
 BOTH_CLASSES = Affine(np.array([[-1.0, 1.0]]), np.array([1.0, 0.0]))  # from the second's chance
@@ -60,7 +63,8 @@ class SideBySide:
             apply(head, values[..., end - width : end])
             for head, width, end in zip(self.heads, self.widths, ends, strict=True)
         ]
-        return array_module(values).concatenate(parts, axis=-1)
+        xp = array_module(values)
+        return xp.moveaxis(xp.concatenate([xp.moveaxis(part, -1, 0) for part in parts]), 0, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +90,12 @@ class Called:
         flat = to_host(values).reshape(-1, values.shape[-1])
         found = as_matrix(self.function(flat), len(flat))
         return Device.of(values).put(found.reshape(*values.shape[:-1], -1))
+
+
+def calls_model(head: Head) -> bool:
+    """Whether any step runs code that is not ours."""
+    inner = (own for step in head if isinstance(step, SideBySide) for own in step.heads)
+    return any(isinstance(step, Called) for step in head) or any(map(calls_model, inner))
 
 
 def normalised(values: Array) -> Array:

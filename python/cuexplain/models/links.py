@@ -18,6 +18,7 @@ LinkKind = Literal[
 ]
 _SMALLEST_PROBABILITY = 1e-15  # a forest can say exactly 0, whose log loss is infinite
 _ROUNDING = 1e-12  # a forest's probability below this is 0, but for our sums' rounding
+_LARGEST_EXPONENT = 709.0  # whose exp is finite in float64
 _NEARLY_EQUAL = 1e-5  # closer margins take the derivative: a difference quotient would cancel
 
 
@@ -41,9 +42,10 @@ class Link:
         """The model's output for margins whose last axis runs over outputs."""
         xp, z = array_module(margins), margins * self.scale
         if self.kind == "softmax":
-            return xp.exp(_log_softmax(z))
+            z = xp.exp(z - z.max(axis=-1, keepdims=True))
+            return z / z.sum(axis=-1, keepdims=True)
         if self.kind == "logistic":
-            return xp.exp(-_softplus(-z))
+            return 1 / (1 + xp.exp(-xp.maximum(z, -_LARGEST_EXPONENT)))
         if self.kind == "softplus":
             return _softplus(z)
         if self.kind == "exp":

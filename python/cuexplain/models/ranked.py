@@ -70,17 +70,6 @@ class RankedRows:
         run_threads(fill, batches(len(ranks), _CELLS_RANKED_AT_ONCE // width), self.n_jobs)
         return ranks
 
-    def linked(self, margins: np.ndarray) -> np.ndarray:
-        """The link of margins whose last axis runs over outputs. It may overwrite them."""
-        link = self.link
-        if link.kind != "logistic":
-            return link(margins)
-        margins *= -link.scale  # in place: Link's logaddexp would cost more than the trees
-        with np.errstate(over="ignore"):
-            np.exp(margins, out=margins)
-        margins += 1
-        return np.reciprocal(margins, out=margins)
-
 
 def as_rows(words: np.ndarray, n_rows: int) -> np.ndarray:
     """A kernel's (words, ..., WORD) as (rows, ...)."""

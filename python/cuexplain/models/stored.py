@@ -27,7 +27,8 @@ class _Stored(Booster):
         return table
 
     def call(self, method: str, rows: Any) -> Any:
-        return self.margins(as_table(rows)) if method == "margin" else super().call(method, rows)
+        table = as_table(rows)
+        return self.margins(table) if method == "margin" else super().call(method, table.native)
 
 
 class StoredTrees(_Stored):

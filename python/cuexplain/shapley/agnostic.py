@@ -1,28 +1,37 @@
-"""The explainers that only call the model: cutting a job into games of bounded size."""
+"""The explainers of any model: cutting a job into games of bounded size."""
 
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import functools
+import logging
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.batching import CELLS, allocate_result, batches, progress
-from cuexplain.core.device import manages_device, to_host
-from cuexplain.core.errors import InputError, TooLargeError, check_choice
+from cuexplain.core.batching import CELLS, allocate_result, batches, progress, thread_count
+from cuexplain.core.device import Device, manages_device, to_host
+from cuexplain.core.errors import (
+    CuexplainError,
+    InputError,
+    TooLargeError,
+    UnsupportedModelError,
+    check_choice,
+)
 from cuexplain.data.background import as_background
 from cuexplain.data.features import Aligned
 from cuexplain.data.players import Groups
-from cuexplain.data.table import Table
+from cuexplain.data.table import as_table
 from cuexplain.explain.base import Attributions
 from cuexplain.explain.calling import CallingExplainer
-from cuexplain.explain.masking import MixedRows
-from cuexplain.explain.mixer import check_outputs
+from cuexplain.explain.masking import MaskedInputs, MixedTables
 from cuexplain.models.links import Link
 from cuexplain.shapley import designs
 from cuexplain.shapley.designs import Plan
+from cuexplain.shapley.fused import FusedModel, FusedRows
 from cuexplain.shapley.games import Games, logit
 
 MOST_ENUMERATED = 20  # a million coalitions for each background row
@@ -31,10 +40,14 @@ _GAMES_PER_STEP = 2**11  # on the CPU: enough for full batches, and few enough t
 # Sparse games share the dense columns that any of them stores, so few are played at once.
 _SPARSE_ROWS, _SPARSE_BACKGROUND_ROWS = 4, 16
 _MOST_PROBED = 4096  # background rows that each call predicts again, to notice a refit
+_FUSED_CELLS = 2**17  # of a batch on the CPU: with no model to call, the cache sets the pace
+_LONG_SECONDS = 30.0
+
+_log = logging.getLogger("cuexplain")
 
 
 class AgnosticExplainer(CallingExplainer):
-    """See ``KernelExplainer`` for the parameters."""
+    """See ``KernelExplainer`` for the parameters and attributes."""
 
     @manages_device
     def __init__(
@@ -80,6 +93,16 @@ class AgnosticExplainer(CallingExplainer):
         if self.link == "logit":
             self._expected = logit(self._expected)
             self.output = dataclasses.replace(self.output, unit="log-odds", link=Link("logistic"))
+        self.reason: str | None = None
+        self._fused: FusedModel | None = None
+        self._has_mentioned = False
+        try:
+            self._fused = FusedModel(self.predictor, self._data, n_jobs)
+        except CuexplainError as error:  # the model has just been called, so that way is open
+            self._give_up_structure(error)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"is_called": self._fused is None}
 
     def _check_players(self) -> None:
         """Refuse, before the model is called, more players than the method can handle."""
@@ -101,40 +124,31 @@ class AgnosticExplainer(CallingExplainer):
         with_errors: bool = False,
     ) -> Attributions:
         mixer, is_logit = self._mixer.prepared_for(rows), self.link == "logit"
-        table, device = mixer.like_template(rows.table), mixer.device
+        called = MixedTables(mixer, rows.table, self._data, self._outputs, rows.players.of_column)
+        table, fused = called.table, self._fused_rows(called, rows)
+        device, cells, threads = mixer.device, CELLS, 1
+        if fused is not None:
+            device = fused.choose_device(self.device, table.device, self.n_jobs)
+            cells = _FUSED_CELLS
+            if not (device.is_gpu or fused.composite.calls_model):
+                threads = thread_count(self.n_jobs)
         n_players, n_outputs = len(rows.players), len(self._expected)
         shape = (table.n_rows, *[n_players] * (1 + interactions), n_outputs)
         values = allocate_result(shape, device=device)
         variances = allocate_result(shape, device=device) if with_errors else None
         weighted = np.flatnonzero(self._weights)
-        step, background_step = self._steps(len(weighted), n_players if interactions else 1)
+        partners = n_players if interactions else 1
+        step, background_step = self._steps(len(weighted), partners, fused, device, threads)
         plan = functools.cache(plan)
-
-        @functools.lru_cache(maxsize=1)
-        def opponents(start: int, stop: int) -> Table:
-            is_all = stop - start == self._data.n_rows
-            return self._data if is_all else self._data.rows(weighted[start:stop])
-
-        encode = functools.lru_cache(maxsize=1)(lambda mixer, rows: mixer.encode(rows))
         with progress(table.n_rows, silent or self.silent) as advance, device.active():
             for part in batches(table.n_rows, step):
-                explained = table if step >= table.n_rows else table.rows(part)
-                outputs = mixer.predict_table(explained)
-                check_outputs(outputs, self._outputs)
                 for others in batches(len(weighted), background_step):
-                    against, positions = opponents(others.start, others.stop), weighted[others]
-                    narrow, columns = mixer.narrowed(explained, against)
-                    players, of_column = np.unique(
-                        rows.players.of_column[columns], return_inverse=True
-                    )
-                    inputs = MixedRows(
-                        narrow,
-                        narrow.encode(explained),
-                        encode(narrow, against),
-                        outputs,
-                        device.put(self._outputs[positions]),
-                        of_column,
-                    )
+                    positions, started = weighted[others], time.perf_counter()
+                    inputs: MaskedInputs
+                    if fused is None:
+                        inputs, players = called.between(part, positions)
+                    else:
+                        inputs, players = fused.between(part, positions, device), fused.players
                     found, variance = Games(
                         inputs,
                         device.put(positions),
@@ -143,31 +157,60 @@ class AgnosticExplainer(CallingExplainer):
                         self._seed,
                         is_logit,
                         interactions,
+                        with_errors,
+                        cells,
+                        threads,
                     ).solve()
                     own = device.put(players)
                     where = (part, own[:, None], own) if interactions else (part, own)
                     values[where] += device.xp.moveaxis(found, 1, -1)
                     if variances is not None:
                         variances[where] += device.xp.moveaxis(variance, 1, -1)
-                advance(explained.n_rows)
+                    if fused is None and not (silent or self.silent):
+                        steps_left = (table.n_rows - part.start) / (part.stop - part.start)
+                        steps_left *= len(weighted) / background_step
+                        self._mention_if_long((time.perf_counter() - started) * steps_left)
+                advance(part.stop - part.start)
             errors = None if variances is None else device.xp.sqrt(variances, out=variances)
         return Attributions(values, errors)
 
-    def _steps(self, n_background: int, n_partners: int) -> tuple[int, int]:
+    def _mention_if_long(self, seconds: float) -> None:
+        if seconds > _LONG_SECONDS and not self._has_mentioned:
+            self._has_mentioned = True
+            _log.warning(
+                "This will take about %s, because the model is called for every coalition. %s",
+                datetime.timedelta(seconds=round(seconds)),
+                self.reason,
+            )
+
+    def _fused_rows(self, called: MixedTables, rows: Aligned) -> FusedRows | None:
+        """The games on the model's structure. After one surprise, the model is called for good."""
+        if (model := self._fused) is None or not called.table.n_rows:
+            return None
+        try:
+            return model.checked_rows(as_table(self.model_rows(rows)), called, self.n_jobs)
+        except (UnsupportedModelError, InputError) as error:
+            self._give_up_structure(error)
+            return None
+
+    def _give_up_structure(self, error: CuexplainError) -> None:
+        self._fused, self.reason = None, str(error).partition(" Use ")[0]
+
+    def _steps(
+        self, n_background: int, n_partners: int, fused: FusedRows | None, on: Device, threads: int
+    ) -> tuple[int, int]:
         """How many explained rows, and how many background rows, are played at once."""
-        width = self._mixer.width
-        if self._mixer.is_wide:
+        width, is_wide = (fused or self._mixer).width, self._mixer.is_wide and fused is None
+        if is_wide:
             stored = self._data.native.nnz // self._data.n_rows + 1
             width = min(width, stored * (_SPARSE_ROWS + _SPARSE_BACKGROUND_ROWS))
         games = max(1, CELLS // (width * n_partners * len(self._expected)))
-        if not self._mixer.device.is_gpu:
-            games = min(games, _GAMES_PER_STEP)
-        against = min(
-            n_background, games, _SPARSE_BACKGROUND_ROWS if self._mixer.is_wide else games
-        )
+        if not on.is_gpu:
+            games = min(games, _GAMES_PER_STEP * (1 if fused is None else 4 * threads))
+        against = min(n_background, games, _SPARSE_BACKGROUND_ROWS if is_wide else games)
         against = n_background if self.link == "logit" else against
         rows = max(1, games // against)
-        return min(rows, _SPARSE_ROWS) if self._mixer.is_wide else rows, against
+        return min(rows, _SPARSE_ROWS) if is_wide else rows, against
 
 
 def link_name(link: Any) -> str:

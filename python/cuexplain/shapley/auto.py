@@ -70,7 +70,8 @@ class Explainer:
     method
         Which of the algorithms was taken.
     reason
-        Why no faster method could be taken, or None if the model was read directly.
+        None if the values come straight from the model's trees or coefficients. Otherwise why they
+        cannot, and whether coalitions are evaluated on its compiled parts or by calling it.
     explainer
         The explainer that does the work. Its attributes and methods are available here too.
     """
@@ -106,7 +107,7 @@ class Explainer:
         shared: dict[str, Any] = {"feature_names": feature_names, "groups": groups, "dtype": dtype}
         shared |= {"device": device, "n_jobs": n_jobs, "silent": silent}
         self.explainer: Any
-        self.reason: str | None = None
+        self._reason: str | None = None
         self._by_calls: Callable[[], Any] | None = None
         self._output_names = None if output_names is None else list(output_names)
         may_read_trees = algorithm in ("auto", "tree") and link == "identity"
@@ -147,18 +148,18 @@ class Explainer:
             **shared,
             **({_BUDGETS[called]: nsamples} if called in _BUDGETS else {}),
         )
-        self.reason = f"algorithm={algorithm!r} was asked for."
+        self._reason = f"algorithm={algorithm!r} was asked for."
         if algorithm not in _CALLING:
             try:
                 if link != "identity":
-                    raise UnsupportedModelError("With a link, the model has to be called.")
+                    raise UnsupportedModelError("With a link, the output is no sum of parts.")
                 self.explainer = _read(Predictor(adapter, response), background, algorithm, shared)
-                self.reason, self._by_calls = None, by_calls if algorithm == "auto" else None
+                self._reason, self._by_calls = None, by_calls if algorithm == "auto" else None
                 return
             except (UnsupportedModelError, AdditivityError) as error:
                 if algorithm != "auto":
                     raise
-                self.reason = _cause(error)
+                self._reason = _cause(error)
         self.explainer = by_calls()
 
     def _falling_back(self, work: Callable[[], Result]) -> Result:
@@ -177,12 +178,21 @@ class Explainer:
         read = read_margins(compiled, linear_of(structure), rows.table.on_host())
         if abs(read - reader.outputs(rows)).max() > reader.allowed_error(float(abs(read).max())):
             raise ChangedModelError
-        self.explainer, self.reason, self._by_calls = by_calls(), reason, None
+        self.explainer, self._reason, self._by_calls = by_calls(), reason, None
         return work()
 
     @property
     def method(self) -> str:
         return self.explainer.method  # type: ignore[no-any-return]
+
+    @property
+    def reason(self) -> str | None:
+        if self._reason is None:
+            return None
+        if (in_the_way := self.explainer.reason) is None:
+            return f"{self._reason} Coalitions are evaluated on the model's compiled parts."
+        causes = " ".join(dict.fromkeys([self._reason, in_the_way]))
+        return f"{causes} The model is called for every coalition."
 
     def __call__(
         self,

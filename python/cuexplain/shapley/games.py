@@ -7,12 +7,13 @@ sampling errors of its game are independent of the others' and cancel in the mea
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from cuexplain.core.batching import CELLS, batches
+from cuexplain.core.batching import CELLS, batches, run_threads
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import ModelError
 from cuexplain.explain.masking import MaskedInputs
@@ -35,6 +36,10 @@ class Games:
         The background rows' positions in the whole background, and their weights.
     plan
         Gives the design for a game of so many players.
+    with_errors
+        Without it, the variances are left at 0.
+    cells, threads
+        On the CPU: how many numbers a batch of games may hold, and how many batches run at once.
     """
 
     inputs: MaskedInputs
@@ -44,6 +49,9 @@ class Games:
     seed: int
     logit: bool = False
     interactions: bool = False
+    with_errors: bool = True
+    cells: int = CELLS
+    threads: int = 1
     _base: Array = field(default=None, init=False)
 
     def solve(self) -> tuple[Array, Array]:
@@ -71,19 +79,17 @@ class Games:
         by_plan: dict[Plan, list[int]] = {}
         for count in distinct[distinct > 0].tolist():
             by_plan.setdefault(self.plan(count), []).append(count)
+
+        def play(design: Design, plan: Plan, chosen: Array) -> None:
+            sides = chosen // n_opponents, chosen % n_opponents
+            values[chosen], variances[chosen] = self._play(*sides, active[chosen], design, plan)
+
         for plan, served in by_plan.items():
             design = plan.design.on(self.inputs.device)
             games = xp.flatnonzero(xp.isin(counts, xp.asarray(served)))
             cells = plan.repeats * (2 * design.n_pairs * n_outputs + self.inputs.width)
-            for part in batches(len(games), self._cells // cells):
-                chosen = games[part]
-                values[chosen], variances[chosen] = self._play(
-                    chosen // n_opponents,
-                    chosen % n_opponents,
-                    active[chosen],
-                    design,
-                    plan,
-                )
+            parts = [games[part] for part in batches(len(games), self._cells // cells)]
+            run_threads(functools.partial(play, design, plan), parts, self.threads)
 
         def total(array: Array, shares: Array) -> Array:
             return (shares @ array.reshape(n_rows, n_opponents, -1)).reshape(-1, *array.shape[1:])
@@ -92,7 +98,7 @@ class Games:
 
     @property
     def _cells(self) -> int:
-        return _GPU_CELLS if self.inputs.device.is_gpu else CELLS
+        return _GPU_CELLS if self.inputs.device.is_gpu else self.cells
 
     def _shares(self, opponents: Array) -> Array:
         """What each game weighs in its row's values."""
@@ -114,12 +120,12 @@ class Games:
         contrasts[:, :, -1] = full - empty
         if design.n_pairs:
             outcomes = self._outcomes(rows, opponents, seats, design).transpose(0, 3, 1, 2)
-            contrasts[:, :, :-1] = outcomes[..., 0] - outcomes[..., 1]
+            xp.subtract(outcomes[..., 0], outcomes[..., 1], out=contrasts[:, :, :-1])
         contrasts = contrasts.reshape(n_plays * n_outputs, -1)
         seated = xp.zeros((n_plays, n_outputs, n_seats + 1))
         seated[:, :, :-1] = design.values(contrasts).reshape(n_plays, n_outputs, n_seats)
         values = _by_player(seated, seats, repeats)
-        if design.is_exact:
+        if design.is_exact or not self.with_errors:
             variance = xp.zeros_like(values[:, 0])
         elif design.residuals is not None:
             seated[:, :, :-1] = regression_variance(design, contrasts).reshape(n_plays, -1, n_seats)

@@ -28,6 +28,7 @@ _MOST_PAIRS, _MOST_PAIRS_OF_FEW, _FEW = 512, 1024, 20
 _MOST_SEATS = 512  # past this, orders of the players, which need no solver
 MOST_EXACT_BY_DEFAULT = 10  # players; shap's default is exact up to here, so ours is too
 _AUTO_COALITIONS = 2560  # for one background row; more rows cancel each other's errors
+_FUSED_FACTOR = 2  # coalitions on compiled trees are cheap, and the walk that they share is not
 
 
 class KernelExplainer(AgnosticExplainer):
@@ -61,11 +62,17 @@ class KernelExplainer(AgnosticExplainer):
     random_state, seed
         Fixes the coalitions, under either name.
     silent
-        Hides the progress bar.
+        Hides the progress bar, and the log line about a long job.
     output_type
         ``"numpy"`` or ``"cupy"``: what ``shap_values`` returns. By default, results are where X is.
     verbose
         Accepted for cuML's sake. There is nothing more to log.
+
+    Attributes
+    ----------
+    reason : str or None
+        Why the model is called for every coalition. None if coalitions are evaluated on its
+        compiled trees and linear terms, which is many times faster.
     """
 
     method = "kernel"
@@ -165,7 +172,8 @@ class KernelExplainer(AgnosticExplainer):
         n_games = 1 if self.link == "logit" else 1 / (self._weights**2).sum()
         least = _with_spare(n_seats) if n_games >= 16 else 2 * n_seats
         least = least if n_seats <= _MOST_SEATS else 2 * n_seats  # two orders give an error
-        return max(2 * least + 1, round(_AUTO_COALITIONS / math.sqrt(n_games)))
+        budget = max(2 * least + 1, round(_AUTO_COALITIONS / math.sqrt(n_games)))
+        return budget if self._fused is None else _FUSED_FACTOR * budget
 
 
 def shared_seats(n_players: int) -> int:

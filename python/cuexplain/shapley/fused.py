@@ -1,0 +1,216 @@
+"""Coalitions evaluated on a model's compiled trees and linear terms, without building any rows."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuexplain import kernels
+from cuexplain.core.batching import batches, thread_count
+from cuexplain.core.costs import Cost
+from cuexplain.core.device import CPU, Array, Device, choose_device, to_host
+from cuexplain.core.errors import UnsupportedModelError
+from cuexplain.data.table import SparseTable, Table
+from cuexplain.explain.masking import MixedTables, any_by_player
+from cuexplain.kernels.trees import Trees, no_trees
+from cuexplain.models.composite import Composite, decomposed
+from cuexplain.models.linear import add_by_owner
+from cuexplain.models.predictor import Predictor
+from cuexplain.models.probing import probe
+from cuexplain.shapley.tree.interventional import rank_background
+
+# For one tree under one coalition. The GPU's figure is an estimate from the kernel's instructions.
+_CPU_SECONDS, _GPU_CYCLES = 3e-10, 2.0
+_USUAL_COALITIONS = 512
+_MOST_SPARSE_COLUMNS = 4096  # linear terms are dense
+# The design that is tried on the live model: all players, and then those in the second seat.
+_TRIAL = np.array([[0b01, 0b11]], np.uint32)
+_FEWEST_TRIED, _MOST_OPPONENTS_TRIED, _SPARSE_ROWS_TRIED = 32, 256, 32
+
+
+@dataclass
+class Side:
+    """The explained rows or the background rows, as the kernel reads them.
+
+    Attributes
+    ----------
+    ranks
+        (rows, features that are split on).
+    terms
+        (rows, margins, players): the linear terms. The last axis is empty if there are none.
+    outputs
+        (rows, outputs): what the live model gives, so that values add up to its own predictions.
+    """
+
+    ranks: Array
+    terms: Array
+    outputs: Array
+
+    def rows(self, which: slice | np.ndarray, device: Device) -> Side:
+        return Side(*(device.put(part[which]) for part in vars(self).values()))
+
+
+@dataclass
+class FusedRows:
+    """The ``MaskedInputs`` of a composite. A player is active only if the model can tell.
+
+    Attributes
+    ----------
+    players
+        The numbers of the players that the model uses. They are numbered from 0 here.
+    slot_player
+        The player of each of the trees' slots.
+    features, feature_player
+        The features that the trees test, and the player of each.
+    """
+
+    composite: Composite
+    trees: Trees
+    players: np.ndarray
+    slot_player: np.ndarray
+    features: np.ndarray
+    feature_player: np.ndarray
+    explained: Side
+    background: Side
+    device: Device = CPU
+
+    def between(self, explained: slice, background: np.ndarray, device: Device) -> FusedRows:
+        """The games of some of these host rows, on ``device``."""
+        return dataclasses.replace(
+            self,
+            explained=self.explained.rows(explained, device),
+            background=self.background.rows(background, device),
+            device=device,
+        )
+
+    @property
+    def width(self) -> int:
+        return self.explained.ranks.shape[1] + len(self.players) * self.trees.n_outputs  # type: ignore[no-any-return]
+
+    @property
+    def explained_outputs(self) -> Array:
+        return self.explained.outputs
+
+    @property
+    def background_outputs(self) -> Array:
+        return self.background.outputs
+
+    def active(self) -> Array:
+        own, other, features = self.explained, self.background, self.device.put(self.features)
+        splits_differ = own.ranks[:, features][:, None] != other.ranks[:, features]
+        terms_differ = (own.terms[:, None] != other.terms).any(axis=2)
+        return any_by_player(
+            self.device.xp.concatenate([splits_differ, terms_differ], axis=2),
+            np.concatenate([self.feature_player, np.arange(own.terms.shape[2])]),
+        )
+
+    def margins(
+        self, explained: Array, background: Array, seats: Array, members: Array, n_pairs: int
+    ) -> Array:
+        """(games, 2, pairs, margins). Each margin is contiguous, which suits the heads."""
+        own, other, put = self.explained, self.background, self.device.put
+        intercept = self.composite.intercept + self.trees.expected
+        margins = kernels.twin("coalitions", self.device).coalition_margins(
+            self.trees,
+            put(self.slot_player, np.int64),
+            (own.ranks, other.ranks),
+            (own.terms, other.terms),
+            put(intercept),
+            (put(explained, np.int64), put(background, np.int64), put(seats, np.int64)),
+            put(members, np.uint32),
+            n_pairs,
+        )
+        return margins.transpose(1, 2, 3, 0)
+
+    def outcomes(
+        self, explained: Array, background: Array, seats: Array, members: Array, n_pairs: int
+    ) -> Array:
+        margins = self.margins(explained, background, seats, members, n_pairs)
+        return self.composite.head(margins).swapaxes(1, 2)
+
+    def choose_device(self, request: str, data: Device, n_jobs: int | None) -> Device:
+        """Resolve ``device=`` for all of these games."""
+        n_games = len(self.explained.ranks) * len(self.background.ranks)
+        steps = n_games * _USUAL_COALITIONS * (len(self.trees.output) + self.trees.n_outputs)
+        moved = self.trees.splits.nbytes + 8 * self.width * len(self.explained.ranks)
+        cost = Cost(steps * _CPU_SECONDS / thread_count(n_jobs), steps * _GPU_CYCLES, moved)
+        is_free = request == "auto" and not data.is_gpu and not self.composite.calls_model
+        return choose_device(request, data, repays_transfer=is_free and cost.repays_transfer())
+
+
+class FusedModel:
+    """One output of a model as a composite, and the ranks of a background.
+
+    Raises ``UnsupportedModelError``, which names the part in the way, if the model must be called.
+    """
+
+    def __init__(self, predictor: Predictor, background: Table, n_jobs: int | None) -> None:
+        self.composite = decomposed(predictor, background)
+        is_wide = background.n_columns > _MOST_SPARSE_COLUMNS
+        if is_wide and isinstance(background, SparseTable) and self.composite.linear is not None:
+            raise UnsupportedModelError("The sparse rows are too wide for dense linear terms.")
+        self._background = background.on_host()
+        self._ranks = self._ranked(self._background, n_jobs)
+
+    def checked_rows(self, table: Table, called: MixedTables, n_jobs: int | None) -> FusedRows:
+        """The games of ``called``, whose explained rows reach the model as ``table``.
+
+        Raises ``UnsupportedModelError`` unless the kernel gives what the live model gives, for
+        every row and for mixes of every row with the background.
+        """
+        fused, rng = self._rows(table.on_host(), called, n_jobs), np.random.default_rng(0)
+        mixer, n_background = called.mixer, called.background.n_rows
+        step = _SPARSE_ROWS_TRIED if mixer.is_wide else mixer.batch_rows
+        for part in batches(table.n_rows, step):
+            others = np.sort(rng.permutation(n_background)[: min(step, _MOST_OPPONENTS_TRIED)])
+            games = np.arange(max(part.stop - part.start, _FEWEST_TRIED))
+            sides = games % (part.stop - part.start), games % len(others)
+            seats = rng.integers(2, size=(len(games), called.of_column.max() + 1))
+            with mixer.device.active():
+                live, players = called.between(part, others)
+                outcomes = live.outcomes(*sides, mixer.device.put(seats[:, players]), _TRIAL, 2)
+            ours = fused.between(part, others, CPU)
+            margins = ours.margins(*sides, seats[:, fused.players], _TRIAL, 2)
+            own = to_host(outcomes).swapaxes(1, 2).reshape(4 * len(games), -1)
+            self.composite.compare(margins.reshape(len(own), -1), own)
+        return fused
+
+    def _rows(self, table: Table, called: MixedTables, n_jobs: int | None) -> FusedRows:
+        composite, of_column = self.composite, called.of_column
+        probe(composite.structure, table, self._background)  # it may move features to other columns
+        trees = no_trees(len(composite.intercept))
+        if composite.compiled is not None:
+            trees = composite.compiled.trees(of_column)
+        player = np.full(self._ranks.shape[1], -1)
+        player[trees.splits["feature"]] = trees.slot_player[trees.splits["slot"]]
+        features = np.flatnonzero(player >= 0)
+        players = np.unique(player[features] if composite.linear is None else of_column)
+        if not len(players):
+            raise UnsupportedModelError("The model's trees have no splits.")
+        return FusedRows(
+            composite,
+            trees,
+            players,
+            np.searchsorted(players, trees.slot_player),
+            features,
+            np.searchsorted(players, player[features]),
+            Side(
+                self._ranked(table, n_jobs), self._terms(table, of_column), to_host(called.outputs)
+            ),
+            Side(self._ranks, self._terms(self._background, of_column), called.background_outputs),
+        )
+
+    def _ranked(self, table: Table, n_jobs: int | None) -> np.ndarray:
+        if self.composite.compiled is None:
+            return np.zeros((table.n_rows, 0), np.uint32)
+        return np.hstack(rank_background(self.composite.compiled, table, n_jobs)).T[: table.n_rows]  # type: ignore[call-overload,no-any-return]
+
+    def _terms(self, table: Table, of_column: np.ndarray) -> np.ndarray:
+        linear, n_margins = self.composite.linear, len(self.composite.intercept)
+        if linear is None:
+            return np.zeros((table.n_rows, n_margins, 0))
+        terms = np.zeros((table.n_rows, of_column.max() + 1, n_margins))
+        add_by_owner(terms, linear.terms(table), of_column)
+        return terms.swapaxes(1, 2)
