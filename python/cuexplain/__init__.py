@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from cuexplain.shapley.exact import ExactExplainer as ExactExplainer
     from cuexplain.shapley.kernel import KernelExplainer as KernelExplainer
     from cuexplain.shapley.linear import LinearExplainer as LinearExplainer
+    from cuexplain.shapley.partition import PartitionExplainer as PartitionExplainer
     from cuexplain.shapley.permutation import PermutationExplainer as PermutationExplainer
     from cuexplain.shapley.tree import TreeExplainer as TreeExplainer
 
@@ -80,6 +81,7 @@ _HOMES = {
     "ExactExplainer": "shapley.exact",
     "KernelExplainer": "shapley.kernel",
     "LinearExplainer": "shapley.linear",
+    "PartitionExplainer": "shapley.partition",
     "PermutationExplainer": "shapley.permutation",
     "TreeExplainer": "shapley.tree",
     "DeepExplainer": "gradients.deep",

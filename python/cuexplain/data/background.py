@@ -64,6 +64,11 @@ def as_background(data: Any, masker: Any = None) -> Background:
         raise InputError("This method needs background rows. Pass some training rows as data=.")
     if isinstance(data, Background):
         return data
+    if hasattr(data, "noun"):  # a masker of text or images
+        raise InputError(
+            f"This method explains rows of a table. For {data.noun}s use Explainer, "
+            "PartitionExplainer or LimeExplainer."
+        )
     if type(data).__module__.startswith("shap.") and hasattr(data, "data"):
         return Background(data.data, getattr(data, "weights", None))
     return Background(data)

@@ -126,11 +126,9 @@ class Hierarchy:
         closed = np.bincount(self.stops - 1, minlength=count)
         return (opened - closed).cumsum()[:-1] - 1  # type: ignore[no-any-return]
 
-    @functools.cached_property
-    def nodes(self) -> dict[tuple[int, int], int]:
-        """The node that spans each ``(start, stop)``."""
-        spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
-        return {span: node for node, span in enumerate(spans)}
+    def middle(self, start: int, stop: int) -> int:
+        """Where the second part begins in the node that spans these leaves."""
+        return start + 1 + int(self.depths[start : stop - 1].argmin())
 
     def restricted(self, kept: np.ndarray) -> Hierarchy:
         """The tree of some players, in which ``kept[p]`` is numbered ``p``."""

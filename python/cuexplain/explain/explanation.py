@@ -486,7 +486,12 @@ class Explanation(Operations):
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Explanation:
         """Read a file that :meth:`save` wrote. The arrays come back on the host."""
-        return Explanation(np.empty(0)).replaced(**storage.load(_stored_attributes(), path))
+        from cuexplain.explain.documents import from_token_table
+
+        attributes = storage.load([*_stored_attributes(), "documents"], path)
+        documents = attributes.pop("documents", None)
+        loaded = Explanation(np.empty(0)).replaced(**attributes)
+        return loaded if documents is None else from_token_table(loaded, **documents)
 
     def _without_other_rows(self) -> Explanation:
         """A slice still lists the text and the labels of the rows that were cut away."""

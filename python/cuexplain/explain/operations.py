@@ -229,7 +229,7 @@ def _apply(function: str | np.ufunc, *operands: Any) -> Explanation:
     assert not isinstance(function, str)
     values, bases = zip(*(_operand(operand, e) for operand in operands), strict=True)
     changes = _NO_ERRORS | {"values": function(*values), "base_values": None}
-    if changes["values"].shape != e.shape:
+    if changes["values"].shape != e.values.shape:
         raise InputError(f"The operand must fit values of shape {e.shape}, not enlarge them.")
     is_linear = name in ("add", "subtract", "multiply", "divide", "negative")
     if is_linear and all(base is not None for base in bases):

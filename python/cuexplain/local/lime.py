@@ -15,13 +15,14 @@ from cuexplain.data.features import Aligned
 from cuexplain.explain.base import Attributions
 from cuexplain.explain.calling import CallingExplainer
 from cuexplain.explain.explanation import Explanation
+from cuexplain.explain.maskers.base import Masker
 from cuexplain.explain.mixer import Mixer, check_outputs
 from cuexplain.local import surrogates
+from cuexplain.local.lime_parts import PartsLime
 from cuexplain.local.neighbourhood import Neighbourhood
 from cuexplain.local.sampling import PROBE_ROWS, check_number, dense_background
 
 _BINS = {None: None, "quartile": 4, "decile": 10}
-_SAMPLES_PER_TERM = 4  # with fewer the surrogate fits noise, and its R² means nothing
 _MOST_CELLS = 2**26  # one row's samples are held at once: 512 MiB an array
 
 
@@ -33,12 +34,15 @@ class LimeExplainer(CallingExplainer):
     model
         A fitted estimator, or a function of rows that returns numbers.
     data
-        Background rows, which give each feature's spread, range and categories.
+        Background rows, which give each feature's spread, range and categories. Or a
+        ``maskers.Text`` or ``maskers.Image``: a value is then the effect of keeping a token or
+        region, and ``batch_size`` bounds one call of the model.
     nsamples
-        Model rows for each explained row.
+        Model rows for each explained row. By default 5,000, or four a column if that is more.
     kernel_width
         The size of the neighbourhood in standard deviations, where another category or bin counts
-        as 1. By default ``0.75 * sqrt(features)``.
+        as 1. By default ``0.75 * sqrt(features)``. For text and images it is a cosine distance
+        between masks, by default 0.25.
     num_features
         The most terms for each row and output, chosen by forward selection. The rest are 0.
     discretize
@@ -51,16 +55,22 @@ class LimeExplainer(CallingExplainer):
 
     method = "LIME"
 
+    def __new__(cls, model: Any = None, data: Any = None, **options: Any) -> Any:
+        return (
+            PartsLime(model, data, **options) if isinstance(data, Masker) else super().__new__(cls)
+        )
+
     @manages_device
     def __init__(
         self,
         model: Any,
         data: Any,
         *,
-        nsamples: int = 5000,
+        nsamples: int | None = None,
         kernel_width: float | None = None,
         num_features: int | None = None,
         discretize: str | None = None,
+        batch_size: int | None = None,
         response: str = "auto",
         is_gpu_model: bool | None = None,
         device: str = "auto",
@@ -69,6 +79,8 @@ class LimeExplainer(CallingExplainer):
         silent: bool = False,
     ) -> None:
         check_choice("discretize", discretize, _BINS)
+        if batch_size is not None:
+            raise InputError("batch_size is for documents and images. Leave it out for a table.")
         super().__init__(
             model,
             dense_background(data),
@@ -80,7 +92,10 @@ class LimeExplainer(CallingExplainer):
             silent=silent,
         )
         width = self._mixer.width
-        self.nsamples = check_count("nsamples", nsamples, _SAMPLES_PER_TERM * (width + 1))
+        least = surrogates.SAMPLES_PER_TERM * (width + 1)
+        if nsamples is None:
+            nsamples = max(surrogates.DEFAULT_SAMPLES, least)
+        self.nsamples = check_count(f"nsamples, for {width:,} columns,", nsamples, least)
         if self.nsamples * width > _MOST_CELLS:
             raise TooLargeError(
                 f"nsamples={nsamples:,} is too many for {width:,} columns. "

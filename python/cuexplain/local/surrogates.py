@@ -6,6 +6,8 @@ import numpy as np
 
 from cuexplain.core.device import Array, array_module
 
+DEFAULT_SAMPLES = 5000
+SAMPLES_PER_TERM = 4  # with fewer the surrogate fits noise, and its R² means nothing
 _NEGLIGIBLE = 1e-12  # of a variance: below this, rounding decides
 
 
@@ -22,14 +24,51 @@ def fit(terms: Array, outputs: Array, most_terms: int | None) -> tuple[Array, Ar
     outputs = outputs - first  # a constant output becomes exactly 0
     level = outputs.mean(axis=2, keepdims=True)
     outputs -= level
-    gram = terms @ terms.transpose(0, 2, 1)
+    gram, moments = terms @ terms.transpose(0, 2, 1), terms @ outputs.transpose(0, 2, 1)
+    coefficients, scores = _solve(gram, moments, xp.square(outputs).sum(axis=2), most_terms)
+    intercepts = (first + level)[:, :, 0] - (coefficients * centres).sum(axis=1)
+    return coefficients, intercepts, scores
+
+
+class Sums:
+    """One weighted fit whose samples come a batch at a time, and are not kept."""
+
+    def __init__(self, n_terms: int, n_outputs: int) -> None:
+        self._gram = np.zeros((n_terms + 1, n_terms + 1))  # the first term is the constant
+        self._moments, self._squares = np.zeros((n_terms + 1, n_outputs)), np.zeros(n_outputs)
+
+    def add(self, terms: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> None:
+        """(samples, terms), (samples, outputs) and (samples,)."""
+        roots = np.sqrt(weights)[:, None]
+        terms, outputs = np.hstack([roots, terms * roots]), outputs * roots
+        self._gram += terms.T @ terms
+        self._moments += terms.T @ outputs
+        self._squares += np.square(outputs).sum(axis=0)
+
+    def fit(self, most_terms: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Coefficients (terms, outputs), and intercepts and R², each (outputs,)."""
+        weight, sums = self._gram[0, 0], self._gram[1:, :1]
+        level = self._moments[0] / weight
+        gram, moments = (
+            self._gram[1:, 1:] - sums * sums.T / weight,
+            self._moments[1:] - sums * level,
+        )
+        total = self._squares - weight * level**2
+        coefficients, scores = _solve(gram[None], moments[None], total[None], most_terms)
+        return coefficients[0], level - sums[:, 0] @ coefficients[0] / weight, scores[0]
+
+
+def _solve(
+    gram: Array, moments: Array, total: Array, most_terms: int | None
+) -> tuple[Array, Array]:
+    """Coefficients and R² from centred sums of products, of which ``gram`` is overwritten."""
+    xp = array_module(gram)
     diagonal = xp.arange(gram.shape[1])
     norms = xp.sqrt(gram[:, diagonal, diagonal])
     norms = xp.where(norms > 0, norms, 1)[:, :, None]
     gram /= norms * norms.transpose(0, 2, 1)
     gram[:, diagonal, diagonal] = 1 + _NEGLIGIBLE  # a term that never varies gets 0
-    moments = terms @ outputs.transpose(0, 2, 1) / norms
-    total = xp.square(outputs).sum(axis=2)
+    moments = moments / norms
     if most_terms is None or most_terms >= gram.shape[1]:
         scaled = xp.linalg.solve(gram, moments)
     else:
@@ -37,9 +76,7 @@ def fit(terms: Array, outputs: Array, most_terms: int | None) -> tuple[Array, Ar
         scaled = xp.stack([_forward(gram, moments[..., k], most_terms) for k in each], axis=2)
     explained = (scaled * moments).sum(axis=1)
     scores = xp.where(total > 0, explained / xp.where(total > 0, total, 1), 1)
-    coefficients = scaled / norms
-    intercepts = (first + level)[:, :, 0] - (coefficients * centres).sum(axis=1)
-    return coefficients, intercepts, xp.clip(scores, 0, 1)
+    return scaled / norms, xp.clip(scores, 0, 1)
 
 
 def _forward(gram: Array, moments: Array, count: int) -> Array:

@@ -36,3 +36,13 @@ def class_labels(estimator: Any) -> list[Any] | None:
     if classes is None or not len(classes) or (hasattr(classes[0], "shape") and classes[0].shape):
         return None
     return list(classes.tolist() if hasattr(classes, "tolist") else classes)
+
+
+def reads_text(step: Any) -> bool:
+    """Whether a step of a pipeline is, or begins with, one of scikit-learn's text vectorisers."""
+    if is_a(step, "Pipeline"):
+        return reads_text(step.steps[0][1])
+    if is_a(step, "FeatureUnion"):
+        return any(reads_text(part) for _, part in step.transformer_list)
+    is_vectorizer = is_a(step, "CountVectorizer", "HashingVectorizer")
+    return is_vectorizer and not callable(step.analyzer)  # its own analyzer may take anything

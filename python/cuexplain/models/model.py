@@ -18,7 +18,7 @@ from cuexplain.models.compiled import CompiledModel
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.frame_or_array import as_array, first_call, is_frame
 from cuexplain.models.heads import BOTH_CLASSES, Head
-from cuexplain.models.libraries import class_labels, column_names, is_a, library_root
+from cuexplain.models.libraries import class_labels, column_names, is_a, library_root, reads_text
 from cuexplain.models.linear import Linear, read_linear
 from cuexplain.models.links import Link
 from cuexplain.models.output import PROBABILITY, UNKNOWN, Output
@@ -102,6 +102,11 @@ class Model:
         what: str = "the background",
     ) -> Features:
         """The model's columns. Without ``data`` the model must be a sum of trees."""
+        if self.takes_documents:
+            raise UnsupportedModelError(
+                f"This {self.name} takes documents, not the rows of a table. Explain it with "
+                "Explainer(model, maskers.Text()) or LimeExplainer(model, maskers.Text())."
+            )
         columns, count = self.columns, self.n_columns
         if data is None:
             inputs = self.trees().inputs
@@ -119,6 +124,15 @@ class Model:
 
     def adopt_columns(self, names: tuple[str, ...] | None, count: int) -> None:
         """Tell a model that does not record its columns which ones it is given."""
+        return
+
+    @property
+    def takes_documents(self) -> bool:
+        """Whether the model is known to take a list of strings."""
+        return any(map(reads_text, self.steps[:1]))
+
+    def use_tokenizer(self, tokenizer: Any) -> None:
+        """Offer a masker's tokenizer to a model that takes token ids."""
         return
 
     def category_columns(self) -> dict[int, Sequence[Any] | None]:

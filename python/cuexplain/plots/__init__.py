@@ -19,6 +19,8 @@ from cuexplain.plots.curves import effect
 from cuexplain.plots.dependence import scatter
 from cuexplain.plots.grids import heatmap, interactions
 from cuexplain.plots.groups import differences
+from cuexplain.plots.highlights import text
+from cuexplain.plots.pixels import image
 from cuexplain.plots.predictions import decision, force, waterfall
 from cuexplain.plots.spread import beeswarm, histogram, violin
 
@@ -31,9 +33,11 @@ __all__ = [
     "force",
     "heatmap",
     "histogram",
+    "image",
     "importance",
     "interactions",
     "scatter",
+    "text",
     "violin",
     "waterfall",
 ]

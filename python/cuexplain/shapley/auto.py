@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -21,9 +22,13 @@ from cuexplain.core.errors import (
 from cuexplain.data.background import Background, as_background
 from cuexplain.data.players import Groups
 from cuexplain.explain.explanation import Explanation
+from cuexplain.explain.maskers import Partition, Text
+from cuexplain.explain.maskers.base import Masker
 from cuexplain.models.adapters import as_model
 from cuexplain.models.composite import read_margins
+from cuexplain.models.libraries import is_a
 from cuexplain.models.linear import Linear
+from cuexplain.models.model import Model
 from cuexplain.models.predictor import Predictor
 from cuexplain.models.structures import linear_of, trees_of
 from cuexplain.models.verification import margin_link
@@ -32,14 +37,21 @@ from cuexplain.shapley.agnostic import link_name
 from cuexplain.shapley.exact import ExactExplainer
 from cuexplain.shapley.kernel import MOST_EXACT_BY_DEFAULT, KernelExplainer
 from cuexplain.shapley.linear import LinearExplainer
+from cuexplain.shapley.partition import PartitionExplainer, explainer_of_parts
+from cuexplain.shapley.parts import PartsExplainer
 from cuexplain.shapley.permutation import PermutationExplainer
 from cuexplain.shapley.tree.explainer import TreeExplainer, refuse_approximate
 
 Result = TypeVar("Result")
 
-_CALLING = {"exact": ExactExplainer, "kernel": KernelExplainer, "permutation": PermutationExplainer}
+_CALLING = {
+    "exact": ExactExplainer,
+    "kernel": KernelExplainer,
+    "permutation": PermutationExplainer,
+    "partition": PartitionExplainer,
+}
 _READING = {"tree": TreeExplainer, "linear": LinearExplainer}
-_BUDGETS = {"kernel": "nsamples", "permutation": "max_evals"}
+_BUDGETS = {"kernel": "nsamples", "permutation": "max_evals", "partition": "max_evals"}
 _ROWS_COMPARED = 16
 
 
@@ -57,12 +69,16 @@ class Explainer:
         ``"raw"`` is the margin of a model that has one, else its probabilities, else ``predict``.
         ``"probability"`` is ``predict_proba``.
     algorithm
-        ``"auto"``, ``"tree"``, ``"linear"``, ``"exact"``, ``"kernel"`` or ``"permutation"``.
+        ``"auto"``, ``"tree"``, ``"linear"``, ``"exact"``, ``"kernel"``, ``"permutation"`` or
+        ``"partition"``.
     feature_perturbation
         As for ``TreeExplainer``, which ``"tree_path_dependent"`` chooses.
     output_names
         Names to show for the outputs.
-    data, masker, feature_names, link, nsamples, groups, is_gpu_model, device, dtype, n_jobs, ...
+    masker
+        ``maskers.Text`` or ``maskers.Image`` explains documents or images, each by the estimator
+        with the least error for the budget. ``maskers.Partition`` gives Owen values.
+    data, feature_names, link, nsamples, groups, is_gpu_model, device, dtype, n_jobs, ...
         As for ``KernelExplainer``.
 
     Attributes
@@ -114,6 +130,16 @@ class Explainer:
         choices = ("auto", "interventional", *["tree_path_dependent"] * may_read_trees)
         check_choice("feature_perturbation", feature_perturbation, choices)
         has_data = data is not None or masker is not None
+        response = "probability" if link == "logit" else model_output
+        if adapter.bound_method and model_output == "raw":
+            response = "auto"
+        if (of_parts := _masker_of_parts(adapter, data, masker)) is not None:
+            shared |= {"response": response, "is_gpu_model": is_gpu_model, "max_evals": nsamples}
+            shared |= {"link": link, "random_state": random_state, "seed": seed}
+            shared["output_names"], self._output_names = self._output_names, None
+            self.explainer = explainer_of_parts(adapter, of_parts, algorithm, **shared)
+            self.reason = f"The model has to be called on masked {of_parts.noun}s."
+            return
         if may_read_trees and (feature_perturbation == "tree_path_dependent" or not has_data):
             try:
                 self.explainer = TreeExplainer(
@@ -128,9 +154,8 @@ class Explainer:
                 ) from error
             return
         background = as_background(data, masker)
-        response = "probability" if link == "logit" else model_output
-        if adapter.bound_method and model_output == "raw":
-            response = "auto"
+        if algorithm == "auto" and isinstance(background, Partition):
+            algorithm = "partition"
         features = adapter.features(background.table, feature_names=feature_names, groups=groups)
         called = algorithm
         if algorithm not in _CALLING:
@@ -206,16 +231,32 @@ class Explainer:
         check_additivity: bool = True,
         approximate: bool = False,
         silent: bool = False,
+        outputs: Any = None,
+        top: int | None = None,
+        batch_size: int | None = None,
     ) -> Explanation:
         """Explain rows. A budget, ``nsamples`` or ``max_evals``, bounds only a sampled method.
 
-        Any other option raises if the method that was chosen does not have it.
+        Any other option raises if the method that was chosen does not have it. For documents and
+        images, ``outputs`` lists the classes to explain, ``top`` keeps those that are among the
+        ``top`` highest for some input, and ``batch_size`` bounds one call of the model.
         """
         refuse_approximate(approximate)
 
         def explain() -> Explanation:
             own = self._options(nsamples, max_evals, check_additivity, silent)
-            own |= self._accepted(self.explainer.__call__, interactions=interactions, l1_reg=l1_reg)
+            own |= self._accepted(
+                self.explainer.__call__,
+                interactions=interactions,
+                l1_reg=l1_reg,
+                top=top,
+                batch_size=batch_size,
+            )
+            if outputs is not None:  # a list, so that class 0 is not taken for False
+                is_label = isinstance(outputs, numbers.Number)
+                own |= self._accepted(
+                    self.explainer.__call__, outputs=[outputs] if is_label else outputs
+                )
             return self.explainer(X, **own)  # type: ignore[no-any-return]
 
         result, names = self._falling_back(explain), self._output_names
@@ -259,14 +300,20 @@ class Explainer:
         if nsamples is not None and max_evals is not None:
             raise InputError("max_evals is another name for nsamples here. Pass one of them.")
         budget = max_evals if nsamples is None else nsamples
-        if budget is not None and self.method in _BUDGETS:
+        if budget is not None and isinstance(self.explainer, PartsExplainer):
+            options["max_evals"] = budget
+        elif budget is not None and self.method in _BUDGETS:
             options[_BUDGETS[self.method]] = budget
         if self.method == "tree" and not check:  # the others' values add up by construction
             options["check_additivity"] = False
         return options
 
     def _accepted(self, function: Callable[..., Any], **options: Any) -> dict[str, Any]:
-        given = {name: value for name, value in options.items() if value not in (None, False)}
+        given = {
+            name: value
+            for name, value in options.items()
+            if hasattr(value, "__len__") or value not in (None, False)
+        }
         for name in given:
             if name not in inspect.signature(function).parameters:
                 raise InputError(
@@ -290,6 +337,16 @@ class Explainer:
 
     def __repr__(self) -> str:
         return f"Explainer(method={self.method!r}, background={self.background!r})"
+
+
+def _masker_of_parts(model: Model, data: Any, masker: Any) -> Masker | None:
+    """The masker of text or images that the arguments stand for, if any."""
+    given = [one for one in (data, masker) if one is not None]
+    if not given and model.takes_documents:
+        return Text(getattr(model, "tokenizer", None))
+    if len(given) == 1 and is_a(given[0], "PreTrainedTokenizerBase"):
+        return Text(given[0])
+    return given[0] if len(given) == 1 and isinstance(given[0], Masker) else None
 
 
 def _cause(error: Exception) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from cuexplain.core.device import is_device_array
@@ -33,17 +35,28 @@ class Module(Function):
             return super().call(method, rows)
         import torch
 
-        module, table = self.estimator, as_table(rows)
-        array = table.native if table.is_numeric and not isinstance(table, FrameTable) else None
-        array = table.numbers() if array is None or hasattr(array, "toarray") else array
+        module, array = self.estimator, rows
+        if getattr(rows, "ndim", 2) <= 2:  # not images
+            table = as_table(rows)
+            array = table.native if table.is_numeric and not isinstance(table, FrameTable) else None
+            array = table.numbers() if array is None or hasattr(array, "toarray") else array
         tensor = torch.from_dlpack(array) if is_device_array(array) else torch.tensor(array)
         like = next(module.parameters(), tensor)
-        with TORCH_LOCK, torch.no_grad():
-            training = [part for part in module.modules() if part.training]
-            try:  # in training mode, dropout and batch statistics would tie rows to each other
-                for part in training:
-                    part.training = False
-                return module(tensor.to(like.device, like.dtype))
-            finally:
-                for part in training:
-                    part.training = True
+        with evaluating(module):
+            return module(tensor.to(like.device, like.dtype))
+
+
+@contextlib.contextmanager
+def evaluating(module: Any) -> Iterator[None]:
+    """No gradients, and no dropout or batch statistics, which would tie rows to each other."""
+    import torch
+
+    with TORCH_LOCK, torch.no_grad():
+        training = [part for part in module.modules() if part.training]
+        try:
+            for part in training:
+                part.training = False
+            yield
+        finally:
+            for part in training:
+                part.training = True
