@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -32,3 +34,18 @@ class Memo:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memo, (self._size,)
+
+
+def by_identity(function: Callable[[Any], Value]) -> Callable[[Any], Value]:
+    """Remember a function of one immutable object for as long as that very object lives."""
+    found: dict[int, tuple[Any, Value]] = {}
+
+    @functools.wraps(function)
+    def remembering(given: Any) -> Value:
+        key = id(given)
+        if (entry := found.get(key)) is None:
+            entry = weakref.ref(given, lambda _: found.pop(key, None)), function(given)
+            found[key] = entry
+        return entry[1]
+
+    return remembering

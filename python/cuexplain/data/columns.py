@@ -13,6 +13,7 @@ import numpy as np
 
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.errors import InputError, InputTypeError, listing
+from cuexplain.core.memo import by_identity
 
 Kind = Literal["float", "integer", "boolean", "datetime", "category", "text"]
 _NUMBER = (numbers.Real, decimal.Decimal, np.bool_)
@@ -143,9 +144,15 @@ def from_pandas_array(array: Any, name: Any) -> Column | None:
     if isinstance(array, np.ndarray):
         return from_array(array, name) if array.dtype.kind in _KIND_OF_DTYPE else None
     if array.dtype.name == "category":
-        levels = as_levels(array.categories.tolist())
+        levels = category_levels(array.dtype)
         return Column("category", array.codes, levels, is_ordered=bool(array.ordered))
     return None
+
+
+@by_identity
+def category_levels(dtype: Any) -> np.ndarray:
+    """The categories of a pandas dtype. Rows cut from one frame share it, and so this array."""
+    return as_levels(dtype.categories.tolist())
 
 
 def has_missing(array: Any) -> bool:

@@ -56,6 +56,10 @@ class Table(abc.ABC):
         return int(self.native.shape[1])
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.n_columns
+
+    @property
     def index(self) -> Any:
         """The row labels of a pandas or cuDF frame, else None."""
         return None
@@ -197,17 +201,26 @@ class FrameTable(Table):
         return self.native.index if self.is_pandas_like else None
 
     @functools.cached_property
+    def pandas_dtypes(self) -> list[Any]:
+        """Of a pandas or cuDF frame. cuDF's may not hash."""
+        return self.native.dtypes.tolist() if self.keys else []  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def pandas_arrays(self) -> list[Any]:
+        """The cells of each column of a pandas frame."""
+        return list(map(self._pandas_array, range(self.n_columns)))
+
+    @functools.cached_property
     def is_numeric(self) -> bool:  # type: ignore[override]
         if self.is_pandas_like:
-            dtypes = self.native.dtypes.tolist() if self.keys else ()  # cuDF's may not hash
-            return all(isinstance(d, np.dtype) and d.kind in "fiub" for d in dtypes)
+            return all(isinstance(d, np.dtype) and d.kind in "fiub" for d in self.pandas_dtypes)
         return all(d.is_float() or d.is_integer() for d in self.frame.schema.values())
 
     def has_missing(self) -> bool:
         if self.is_pandas_like and (self.device.is_gpu or self.is_numeric):
             return bool(self.native.isna().values.any())
         if self.is_pandas_like:
-            return any(map(columns.has_missing, map(self._pandas_array, range(self.n_columns))))
+            return any(map(columns.has_missing, self.pandas_arrays))
         return any(self.frame.null_count().row(0))
 
     def has_own_codes(self, position: int) -> bool:
@@ -229,17 +242,18 @@ class FrameTable(Table):
     def numbers(self, positions: Sequence[int] | np.ndarray | None = None) -> Array:
         if self.device.is_gpu or not self.is_numeric:
             return super().numbers(positions)
-        native = self.native if positions is None else self.select(positions).native
+        table: Any = self if positions is None else self.select(positions)
+        native = table.native
         if not self.is_pandas_like:
             matrix = nw.from_native(native, eager_only=True).to_numpy() if native.shape[1] else None
             return super().numbers(positions) if matrix is None else _floats(matrix)
-        all_single = set(native.dtypes.tolist()) == {np.dtype(np.float32)}
+        all_single = set(table.pandas_dtypes) == {np.dtype(np.float32)}
         return native.to_numpy(np.float32 if all_single else np.float64)
 
     def _are_float32(self, positions: Iterable[int]) -> bool:
         if not self.is_pandas_like or not self.keys:
             return False
-        dtypes = self.native.dtypes.tolist()
+        dtypes = self.pandas_dtypes
         return all(isinstance(dtypes[p], np.dtype) and dtypes[p] == np.float32 for p in positions)
 
     def rows(self, which: slice | np.ndarray) -> Table:

@@ -59,6 +59,7 @@ class Codebook:
 
     def __init__(self, names: Sequence[str], codes: Any = None, exclude: Any = ()) -> None:
         given = _entries(names, codes)
+        self._names, self._given, self.n_features = names, given, len(names)
         place: dict[str, int] = {}  # by text, so that 7 and "7" are one code
         self.codes: list[Any] = []
         self.wordings: list[str | None] = []
@@ -91,6 +92,14 @@ class Codebook:
         self.has_wordings = any(wording is not None for wording in self.wordings)
         self._order = np.argsort(self._code_of, kind="stable")
         self._starts = np.searchsorted(self._code_of[self._order], np.arange(len(place) + 1))
+
+    def by_name(self) -> tuple[dict[str, Any], list[str]]:
+        """``codes`` and ``exclude`` with features' names only, for features in any order."""
+        codes = {self._names[feature]: entry for feature, entry in self._given.items()}
+        return codes, [self._names[feature] for feature in np.flatnonzero(self._is_excluded)]
+
+    def is_excluded(self, feature: int) -> bool:
+        return bool(self._is_excluded[feature])
 
     def members(self, code: int) -> list[int]:
         """The features behind a code, without the excluded ones."""

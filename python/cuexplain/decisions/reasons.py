@@ -34,6 +34,11 @@ class Direction(NamedTuple):
     def fixed(output: int, sign: int, n_rows: int) -> Direction:
         return Direction(np.full(n_rows, output), np.full(n_rows, sign))
 
+    def of(self, rows: Any) -> Direction:
+        """That of some of the rows."""
+        margins = None if self.margins is None else self.margins[rows]
+        return Direction(self.outputs[rows], self.signs[rows], margins)
+
     def pushes(self, values: np.ndarray) -> np.ndarray:
         """(rows, features) of how much each feature helps, from (rows, features, outputs)."""
         rows = np.arange(len(values))

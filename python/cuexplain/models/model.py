@@ -234,6 +234,11 @@ class Model:
         """Whether :meth:`decide` is known to give the class that the scores favour."""
         return self.is_stock
 
+    @property
+    def probability_threshold(self) -> float | None:
+        """The probability of the second class from which :meth:`decide` gives it, if it says."""
+        return None
+
     # Structure
 
     @functools.cached_property

@@ -26,11 +26,10 @@ def for_booster(table: Table, trees: Any) -> Any:
     elif not table.is_pandas_like or table.is_numeric:
         is_taken = table.is_pandas_like and not inputs.levels
     else:
-        dtypes = table.native.dtypes.tolist()
         is_taken = all(
             dtype.name == "category"
             or (isinstance(dtype, np.dtype) and dtype.kind != "O" and position not in inputs.levels)
-            for position, dtype in enumerate(dtypes)
+            for position, dtype in enumerate(table.pandas_dtypes)
         )
     if is_taken:
         return table.native

@@ -88,6 +88,10 @@ class Wrapper(Model, abc.ABC):
         return self.inner.output(method, count)
 
     @property
+    def probability_threshold(self) -> float | None:
+        return self.inner.probability_threshold
+
+    @property
     def decides_by_score(self) -> bool:
         return self.overridden is None and self.inner.decides_by_score
 

@@ -1,4 +1,4 @@
-"""From a model's outputs to a decision, and from contributions to reasons in plain words."""
+"""From a model's outputs to decisions, and to what their reasons must push toward."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from cuexplain.core.device import to_host
 from cuexplain.core.errors import ChangedModelError, InputError, ModelError, listing
 from cuexplain.data.columns import as_levels, positions_in
 from cuexplain.data.features import Aligned
+from cuexplain.decisions.reasons import Direction, find_toward
 from cuexplain.explain.base import BaseExplainer
 from cuexplain.models.output import PROBABILITY, Output
 from cuexplain.models.returned import as_labels
@@ -23,11 +24,38 @@ from cuexplain.production.rows import json_value
 _NEARLY_TIED = 1e-5  # a library's own rounding may decide between closer scores
 
 
-class Decision(NamedTuple):
-    label: Any
-    confidence: float | None
-    output: int  # the one that is explained
-    sign: int  # of the contributions to that output that push toward the decision
+@dataclasses.dataclass(frozen=True)
+class Decisions:
+    """What was decided for some rows.
+
+    Attributes
+    ----------
+    outputs, responses
+        (rows, outputs) of the live model: in the explained scale, and as probabilities or
+        predictions.
+    labels, confidences
+        Each row's decision, and its probability or None, as plain Python objects.
+    classes
+        The position of each decision among the labels, or -1.
+    explained
+        The output that each row's decision rests on.
+    direction, is_toward_decision
+        What each row's reasons push toward, and whether that is its decision.
+    """
+
+    outputs: np.ndarray
+    responses: np.ndarray
+    labels: list[Any]
+    confidences: list[float | None]
+    classes: np.ndarray
+    explained: np.ndarray
+    direction: Direction
+    is_toward_decision: np.ndarray
+
+    @property
+    def scores(self) -> np.ndarray:
+        """The response of the output that the reasons are for; of two classes, the second's."""
+        return self.responses[np.arange(len(self.responses)), self.direction.outputs]  # type: ignore[no-any-return]
 
 
 class Decider:
@@ -39,15 +67,24 @@ class Decider:
         The expected value of each output.
     output_names
         The class of each output, or else its position; None for a lone output without a class.
+    labels
+        What the decisions are called, or None if they are quantities.
     """
 
-    def __init__(self, explainer: BaseExplainer, labels: Any, threshold: Any, output: Any) -> None:
+    def __init__(
+        self,
+        explainer: BaseExplainer,
+        labels: Any = None,
+        threshold: Any = None,
+        output: Any = None,
+        toward: Any = None,
+    ) -> None:
         is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
         if threshold is not None and not (is_number and math.isfinite(threshold)):
             raise InputError(f"threshold must be a finite number, not {threshold!r}.")
         if callable(explainer.expected_value):
             raise InputError("A loss is no prediction. Use model_output='raw' or 'probability'.")
-        self._explainer, self._model = explainer, explainer.adapter
+        self.explainer, self._model = explainer, explainer.adapter
         self.base = np.atleast_1d(to_host(explainer.expected_value)).astype(np.float64)
         self._scores = scores = _scores_of(explainer, self.base)
         self._asks_probabilities = (
@@ -83,43 +120,114 @@ class Decider:
             if threshold is None and not self._has_probabilities:
                 raise InputError("These labels need a threshold= that divides the model's output.")
             classes = [False, True]
-        self._labels = None if classes is None else _labels(classes, labels)
+        self.labels = None if classes is None else _labels(classes, labels)
+        self._is_by_class = threshold is None and self._classes is not None
+        self._is_score = scores.unit != "class label"
+        self._least = threshold
+        if threshold is None and self._classes == self._model.classes:
+            self._least = self._model.probability_threshold
+        self.toward = toward
+        self._fixed = None if toward is None else self._find_toward(toward)
 
     @property
     def has_labels(self) -> bool:
-        return self._labels is not None
+        return self.labels is not None
 
-    def decide(self, rows: Aligned) -> tuple[np.ndarray, list[Decision]]:
-        """The live model's (rows, outputs) in the explained scale, and each row's decision."""
-        outputs = self._explainer.outputs(rows)
+    def needed_probability(self, position: int) -> float | None:
+        """The threshold that one of two labels had to pass, if there is one."""
+        if self._least is None or position < 0:
+            return None
+        return float(self._least if position else 1 - self._least)
+
+    def _find_toward(self, toward: Any) -> tuple[int, int]:
+        for known in (self.labels, self._classes):
+            texts = list(map(str, known or ()))
+            if known and (str(toward) in texts or (np.ndim(toward) == 0 and toward in known)):
+                position = texts.index(str(toward)) if str(toward) in texts else known.index(toward)
+                outputs, signs = self._direction_of(np.array([position]))[:2]
+                return int(outputs[0]), int(signs[0])
+        scores = self._scores
+        named = scores.labels if scores.count > 1 or scores.classes else []
+        return find_toward(toward, scores, named, self._output)
+
+    def _direction_of(self, classes: np.ndarray) -> Direction:
+        """Toward the labels at these positions."""
+        if self._output is None:
+            return Direction(classes, np.ones_like(classes))
+        raising = self._output if self._is_by_class and len(self.base) > 1 else 1
+        return Direction(np.full_like(classes, self._output), 2 * (classes == raising) - 1)
+
+    def decide(self, rows: Aligned) -> Decisions:
+        """Call the live model on at least one row."""
+        outputs = self.explainer.outputs(rows)
         if outputs.shape[1] != len(self.base):
             raise ChangedModelError
-        responses = self._responses(rows, outputs)
-        if self._labels is None:
-            k = self._output
-            assert k is not None
-            signs = np.where(outputs[:, k] >= self.base[k], 1, -1).tolist()
-            return outputs, [
-                Decision(response, None, k, sign)
-                for response, sign in zip(responses[:, k].tolist(), signs, strict=True)
-            ]
-        if self._threshold is None and self._scores.classes == self._classes is not None:
-            return outputs, self._by_class(self._own_labels(rows, outputs), outputs, responses)
-        if self._threshold is None and self._classes is not None:
-            labels = self._call("predict", rows)
-            return outputs, self._by_class(labels, outputs, responses)
+        responses, n_rows = self._responses(rows, outputs), len(outputs)
+        confidences: list[Any] = [None] * n_rows
+        if self.labels is None:
+            classes, labels = np.full(n_rows, -1), responses[:, self._output].tolist()
+            direction = self._away_from_base(outputs)
+        else:
+            classes, labels = self._classify(rows, outputs, responses)
+            # A rule of the model's own may give a label that is none of its classes.
+            is_other = classes < 0
+            nearest = np.where(is_other, self._scores.winners(outputs), classes)
+            direction = self._direction_of(nearest)
+            if self._is_by_class and not self._is_score:
+                direction = self._away_from_base(outputs)
+            elif self._has_probabilities:
+                chances = self._chances(responses, nearest).astype(object)
+                confidences = np.where(is_other, None, chances).tolist()  # type: ignore[call-overload]
+            if self._output is None and self._scores.unit == "margin":
+                direction = direction._replace(margins=outputs)
+        explained, is_own = direction.outputs, np.ones(n_rows, bool)
+        if self._fixed is not None:
+            is_own = (explained == self._fixed[0]) & (direction.signs == self._fixed[1])
+            direction = Direction.fixed(*self._fixed, n_rows)
+        return Decisions(
+            outputs, responses, labels, confidences, classes, explained, direction, is_own
+        )
+
+    def _away_from_base(self, outputs: np.ndarray) -> Direction:
         k = self._output
         assert k is not None
-        is_above = responses[:, k] >= (0.5 if self._threshold is None else self._threshold)
-        if self._threshold is None and self._scores.classes is not None:  # one class or the rest
-            is_above = self._own_labels(rows, outputs) == self._scores.labels[k]
-        return outputs, [
-            Decision(self._labels[above], self._confidence(p if above else 1 - p), k, 2 * above - 1)
-            for above, p in zip(is_above.tolist(), responses[:, k].tolist(), strict=True)
+        return Direction(np.full(len(outputs), k), 2 * (outputs[:, k] >= self.base[k]) - 1)
+
+    def _classify(
+        self, rows: Aligned, outputs: np.ndarray, responses: np.ndarray
+    ) -> tuple[np.ndarray, list[Any]]:
+        """Each row's position among the labels, or -1, and its label."""
+        assert self.labels is not None
+        k, scores = self._output, self._scores
+        if self._is_by_class:
+            is_scored = scores.classes == self._classes
+            own = self._own_labels(rows, outputs) if is_scored else self._call("predict", rows)
+            if own.ndim > 1:
+                raise InputError(
+                    "The model gives several labels for a row. Choose one with output=."
+                )
+            classes = positions_in(own.tolist(), self._classes)
+        elif self._threshold is None and scores.classes is not None and k is not None:
+            own = self._own_labels(rows, outputs)  # one class or the rest
+            classes = (own == scores.labels[k]).astype(np.intp)
+        else:
+            own = responses[:, k] >= (0.5 if self._threshold is None else self._threshold)
+            classes = own.astype(np.intp)
+        return classes, [
+            json_value(own[row]) if position < 0 else self.labels[position]
+            for row, position in enumerate(classes.tolist())
         ]
 
+    def _chances(self, responses: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        if self._is_by_class and len(self.base) > 1:
+            chances = responses[np.arange(len(classes)), classes]
+        else:
+            chances = responses[:, self._output].astype(np.float64)
+            chances = np.where(classes, chances, 1 - chances)
+        return np.minimum(1.0, np.maximum(0.0, chances))  # type: ignore[no-any-return]
+
     def _call(self, method: str, rows: Aligned) -> np.ndarray:
-        own = self._explainer.model_rows(rows)
+        own = self.explainer.model_rows(rows)
         return as_labels(fork_safe(self._model.call, method, own), rows.table.n_rows)
 
     def _responses(self, rows: Aligned, outputs: np.ndarray) -> np.ndarray:
@@ -134,55 +242,16 @@ class Decider:
     def _own_labels(self, rows: Aligned, outputs: np.ndarray) -> np.ndarray:
         """What ``predict`` gives. Clear scores of a stock tree or linear model spare that call."""
         scores, model = self._scores, self._model
-        is_implied = self._explainer.method in ("tree", "linear") and model.decides_by_score
-        if model.decisions is not None:
-            rivals = np.sort(
-                outputs if scores.count > 1 else np.c_[outputs, 0 * outputs + scores.cutoff]
-            )
-            if not is_implied or (rivals[:, -1] - rivals[:, -2]).min() < _NEARLY_TIED:
-                return self._call("predict", rows)
-        return np.take(as_levels(scores.classes), scores.winners(outputs))
-
-    def _by_class(
-        self, labels: np.ndarray, outputs: np.ndarray, responses: np.ndarray
-    ) -> list[Decision]:
-        assert self._labels is not None
-        if labels.ndim > 1:
-            raise InputError("The model gives several labels for a row. Choose one with output=.")
-        decisions, is_score = [], self._scores.unit != "class label"
-        codes = positions_in(labels.tolist(), self._classes).tolist()
-        for row, code in enumerate(codes):
-            # A rule of the model's own may give a label that is none of its classes.
-            label = json_value(labels[row]) if code < 0 else self._labels[code]
-            toward = code if code >= 0 else int(self._scores.winners(outputs[row : row + 1])[0])
-            k = toward if self._output is None else self._output
-            if not is_score:
-                decisions.append(
-                    Decision(label, None, k, 1 if outputs[row, k] >= self.base[k] else -1)
-                )
-                continue
-            is_single = len(self.base) == 1
-            chance = float(responses[row, 0 if is_single else toward])
-            chance = 1 - chance if is_single and not toward else chance
-            sign = 1 if toward == (1 if is_single else k) else -1
-            decisions.append(
-                Decision(label, None if code < 0 else self._confidence(chance), k, sign)
-            )
-        return decisions
-
-    def _confidence(self, probability: float) -> float | None:
-        return min(1.0, max(0.0, probability)) if self._has_probabilities else None
-
-    def pushes(self, outputs: np.ndarray, values: np.ndarray, decision: Decision) -> np.ndarray:
-        """How much each player pushed toward the decision, from one row's (players, outputs)."""
-        own = values[:, decision.output] * decision.sign
-        if self._output is None and self._scores.unit == "margin":
-            # Raising a class's margin only helps it if the margins of its rivals rise less.
-            rivals = outputs.copy()
-            rivals[decision.output] = -np.inf
-            weights = np.exp(rivals - rivals.max())
-            own = own - values @ (weights / weights.sum())
-        return own  # type: ignore[no-any-return]
+        is_implied = self.explainer.method in ("tree", "linear") and model.decides_by_score
+        if model.decisions is not None and not is_implied:
+            return self._call("predict", rows)
+        labels = as_levels(scores.classes)[scores.winners(outputs)]
+        lead = np.diff(np.sort(outputs)[:, -2:]) if scores.count > 1 else outputs - scores.cutoff
+        tied = np.flatnonzero(abs(lead) < _NEARLY_TIED)
+        if len(tied) and model.decisions is not None:
+            close = self.explainer.features.align(rows.given.rows(tied))
+            labels[tied] = as_levels(self._call("predict", close))
+        return labels  # type: ignore[no-any-return]
 
 
 def _scores_of(explainer: BaseExplainer, base: np.ndarray) -> Output:
@@ -213,40 +282,3 @@ def _labels(classes: list[Any], labels: Any) -> list[Any]:
     elif labels is not None and (np.ndim(labels) != 1 or len(labels) != len(classes)):
         raise InputError(f"labels must hold one label for each of the classes {listing(classes)}.")
     return [json_value(label) for label in (classes if labels is None else labels)]
-
-
-def describe(name: str, value: Any, typical: Any, is_category: bool) -> str:
-    """Such as "income is 21,000, below the typical 48,000"."""
-    if isinstance(value, dict):
-        return f"{name} ({', '.join(f'{key} is {_shown(v)}' for key, v in value.items())})"
-    if typical is None:
-        return f"{name} is {_shown(value)}"
-    if value == typical:
-        return f"{name} is {_shown(value)}, which is typical"
-    if is_category or not (_is_number(value) and _is_number(typical)):
-        return f"{name} is {_shown(value)} (typically {_shown(typical)})"
-    digits = next((d for d in range(4, 17) if _shown(value, d) != _shown(typical, d)), 17)
-    side = "above" if value > typical else "below"
-    return f"{name} is {_shown(value, digits)}, {side} the typical {_shown(typical, digits)}"
-
-
-def headline(decision: Decision, has_labels: bool) -> str:
-    if not has_labels:
-        return f"The prediction is {_shown(decision.label)}"
-    if decision.confidence is None:
-        return f"The decision is {decision.label}"
-    percent = round(100 * decision.confidence)
-    sure = "over 99%" if percent == 100 else "under 1%" if percent == 0 else f"{percent}%"
-    return f"The decision is {decision.label} (probability {sure})"
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
-def _shown(value: Any, digits: int = 4) -> str:
-    if not _is_number(value):
-        return "missing" if value is None else str(value)
-    if 10 ** (digits - 1) <= abs(value) < 1e15 or type(value) is int:
-        return f"{round(value):,}" if abs(value) >= 10_000 else str(round(value))
-    return f"{value:.{digits}g}"

@@ -2,19 +2,76 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from cuexplain.core.device import to_host
-from cuexplain.data.background import Background
+from cuexplain.data.background import Background, as_background, sample
 from cuexplain.data.players import Players
 from cuexplain.data.schema import Schema
 from cuexplain.data.table import Table, as_table
+from cuexplain.explain.base import BaseExplainer
 from cuexplain.models.ensemble import Ensemble
+from cuexplain.production.rows import json_value
+from cuexplain.production.values import shap_values
 
 _SWAPPED_ROWS = 64
+_REFERENCE_ROWS = 100  # explained for the global importances
+_MOST_SWAPPED = 2000  # players; each costs a call to the model when the pipeline is made
+_log = logging.getLogger("cuexplain")
+
+
+class Overview:
+    """Typical values, and each column's share in the model. Columns are in the model's order."""
+
+    def __init__(self, explainer: BaseExplainer, reference: Any) -> None:
+        self._trees: Any = explainer.adapter.structure() if explainer.method == "tree" else None
+        self._reference: Any = (
+            explainer.background if reference is None else as_background(reference)
+        )
+        self.rows: Any = self._reference and explainer.features.align(
+            self._reference.table, "the reference"
+        )
+        self._coded = set(self._trees.inputs.levels if self._trees else ())
+        self._typical: dict[int, Any] = {}
+        self.importances = self._importances(explainer, reference is not None)
+
+    def typical(self, column: int) -> tuple[Any, bool]:
+        if self._reference is None:
+            return None, False
+        if column not in self._typical:
+            value, is_category = typical_value(
+                self.rows.table, self._reference.weights, column, self._coded
+            )
+            self._typical[column] = json_value(value), is_category
+        return self._typical[column]  # type: ignore[no-any-return]
+
+    def _importances(self, explainer: BaseExplainer, is_reference_given: bool) -> list[float]:
+        """Each column's share, worked out now because a fallback has no time for it."""
+        rows = self.rows
+        if is_reference_given:
+            values = shap_values(explainer, as_table(sample(rows.table, _REFERENCE_ROWS)))
+            totals = np.zeros(rows.table.n_columns)
+            totals[rows.players.first_columns] = abs(values).sum(axis=(0, 2))
+        elif self._trees and self._trees.has_cover:
+            totals = split_importances(self._trees)
+        else:
+            if len(rows.players) > _MOST_SWAPPED:
+                return []
+            try:
+                totals = swap_importances(
+                    lambda table: explainer.outputs(explainer.features.align(table)),
+                    self._reference,
+                    rows.table,
+                    rows.players,
+                )
+            except Exception:  # a model that is down for now must not stop a service from starting
+                _log.warning("Fallbacks will have no global importances.", exc_info=True)
+                return []
+        return (totals / totals.sum()).tolist() if totals.any() else []
 
 
 def typical_value(

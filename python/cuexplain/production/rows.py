@@ -5,26 +5,57 @@ from __future__ import annotations
 import decimal
 import hashlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from cuexplain.core.memo import by_identity
+from cuexplain.data.columns import category_levels
 from cuexplain.data.table import FrameTable, SparseTable, Table
 
 _AS_THEY_ARE = (str, int, bool, type(None))
 
 
+class SparseRow(dict[int, Any]):
+    """A row's stored cells by column. Any other column gives ``absent``."""
+
+    absent = 0.0
+
+    def __missing__(self, column: int) -> float:
+        return self.absent
+
+
 def read_cells(table: Table, absent: float = 0.0) -> list[Any]:
-    """Each row of a host table as a sequence of Python objects."""
+    """Each row of a host table, as something that gives a Python object for a column's position."""
     if isinstance(table, SparseTable):
-        return table.numbers(absent=absent).tolist()  # type: ignore[no-any-return]
+        return _sparse_rows(table.native.astype(np.float64), absent)
     if not isinstance(table, FrameTable):
         is_time = table.native.dtype.kind in "Mm"
         return list(map(list, table.native)) if is_time else table.native.tolist()
-    if table.is_pandas_like:
+    if not table.is_pandas_like:
+        return table.frame.rows()
+    if table.is_numeric:
         return table.native.to_numpy(object).tolist()  # type: ignore[no-any-return]
-    return table.frame.rows()
+    return list(zip(*map(_listed, table.pandas_arrays), strict=True))
+
+
+def _sparse_rows(matrix: Any, absent: float) -> list[SparseRow]:
+    matrix.sum_duplicates()
+    columns, cells, ends = matrix.indices.tolist(), matrix.data.tolist(), matrix.indptr.tolist()
+    parts = map(slice, ends[:-1], ends[1:])
+    rows = [SparseRow(zip(columns[part], cells[part], strict=True)) for part in parts]
+    for row in rows:
+        row.absent = absent
+    return rows
+
+
+def _listed(array: Any) -> Sequence[Any]:
+    if type(array).__name__ != "Categorical":
+        return array.tolist()  # type: ignore[no-any-return]
+    levels = category_levels(array.dtype)
+    return [math.nan if code < 0 else levels[code] for code in array.codes.tolist()]
 
 
 def row_keys(prefix: bytes, table: Table, cells: list[Any]) -> list[bytes]:
@@ -42,7 +73,7 @@ def row_keys(prefix: bytes, table: Table, cells: list[Any]) -> list[bytes]:
         kinds, rows = "objects", [ascii(row).encode() for row in cells]
     else:
         kinds, rows = native.dtype.str, [row.tobytes() for row in native]
-    header = ascii((type(native), table.names, len(cells[0]), kinds)).encode()
+    header = ascii((type(native), table.names, table.n_columns, kinds)).encode()
     prefix = hashlib.sha256(prefix + header).digest()
     return [hashlib.sha256(prefix + row).digest() for row in rows]
 
@@ -51,10 +82,7 @@ def _frame_contents(table: FrameTable, cells: list[Any]) -> tuple[Any, list[byte
     kinds: list[Any] = []
     if table.is_pandas_like:
         # Some models read a category by its code, which depends on the other categories.
-        for dtype in table.native.dtypes.tolist():
-            is_category = hasattr(dtype, "categories")
-            kind = dtype.str if isinstance(dtype, np.dtype) else dtype.name
-            kinds.append((dtype.categories.tolist(), dtype.ordered) if is_category else kind)
+        kinds = [d.str if isinstance(d, np.dtype) else _kind(d) for d in table.pandas_dtypes]
     else:
         for position, dtype in enumerate(table.frame.schema.values()):
             kinds.append(list(dtype.categories) if dtype == nw.Enum else str(dtype))  # type: ignore[attr-defined]
@@ -62,6 +90,16 @@ def _frame_contents(table: FrameTable, cells: list[Any]) -> tuple[Any, list[byte
                 counts = table.column(position).values.tolist()
                 cells = [(*row, count) for row, count in zip(cells, counts, strict=True)]
     return kinds, [ascii(row).encode() for row in cells]
+
+
+def _kind(dtype: Any) -> str:
+    return _categories_digest(dtype) if hasattr(dtype, "categories") else dtype.name  # type: ignore[no-any-return]
+
+
+@by_identity
+def _categories_digest(dtype: Any) -> str:
+    listed = ascii((dtype.categories.tolist(), dtype.ordered))
+    return hashlib.sha256(listed.encode()).hexdigest()[:32]
 
 
 def json_value(cell: Any) -> Any:

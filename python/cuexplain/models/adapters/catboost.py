@@ -67,11 +67,13 @@ class CatBoost(Model):
         return self.classes is None and not is_a(self.estimator, "CatBoostClassifier")
 
     @property
-    def decides_by_score(self) -> bool:
+    def probability_threshold(self) -> float | None:
         has_threshold = is_a(self.estimator, "CatBoostClassifier") and len(self.classes or ()) == 2
-        return self.is_stock and not (
-            has_threshold and self.estimator.get_probability_threshold() != 0.5
-        )
+        return self.estimator.get_probability_threshold() if has_threshold else None
+
+    @property
+    def decides_by_score(self) -> bool:
+        return self.is_stock and self.probability_threshold in (None, 0.5)
 
     def call(self, method: str, rows: Any) -> Any:
         if method == "margin":

@@ -187,6 +187,15 @@ class _Threshold(_Holder):
 
     decides_by_score = False
 
+    @property
+    def probability_threshold(self) -> float | None:
+        estimator = self.estimator
+        least = getattr(estimator, "best_threshold_", getattr(estimator, "threshold", "auto"))
+        if isinstance(least, str) or estimator.response_method == "decision_function":
+            return None
+        is_of_first = getattr(estimator, "pos_label", None) == (self.classes or [0])[0]
+        return float(1 - least if is_of_first else least)
+
     def call(self, method: str, rows: Any) -> Any:
         return self.estimator.predict(rows) if method == "predict" else super().call(method, rows)
 
