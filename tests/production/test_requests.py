@@ -89,7 +89,9 @@ def test_bad_dicts(rows, message):
         ExplanationPipeline(explainer).explain(rows)
 
 
-@pytest.mark.parametrize(("toward", "own"), [(None, None), ("decline", 1), (0, 0), ("lower", 0)])
+@pytest.mark.parametrize(
+    ("toward", "own"), [(None, None), ("decline", 1), (0, 0), ("lower", "lower")]
+)
 def test_answers_the_table_and_reason_codes_agree(toward, own):
     model = encoded_tree().fit(X, Y)
     explainer = cuexplain.TreeExplainer(model)
@@ -107,7 +109,7 @@ def test_answers_the_table_and_reason_codes_agree(toward, own):
         assert [reason["code"] for reason in answer["reasons"]] == codes
         assert (answer["id"], answer["has_excluded_reason"]) == (row.id, row.has_excluded_reason)
         assert ("Housing" in answer["summary"]) == ("H" in codes) and "age" not in answer["summary"]
-        is_other = own is not None and row.decision != ["pass", "decline"][own]
+        is_other = own is not None and (row.decision == "decline") != (own == 1)
         assert ("What pushed" in answer["summary"]) == is_other
 
 

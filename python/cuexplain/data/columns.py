@@ -143,7 +143,7 @@ def from_pandas_array(array: Any, name: Any) -> Column | None:
     """Plain numbers and categories; None for what needs :func:`from_series`."""
     if isinstance(array, np.ndarray):
         return from_array(array, name) if array.dtype.kind in _KIND_OF_DTYPE else None
-    if array.dtype.name == "category":
+    if is_categorical(array):
         levels = category_levels(array.dtype)
         return Column("category", array.codes, levels, is_ordered=bool(array.ordered))
     return None
@@ -155,8 +155,27 @@ def category_levels(dtype: Any) -> np.ndarray:
     return as_levels(dtype.categories.tolist())
 
 
-def has_missing(array: Any) -> bool:
-    """Whether a column of a pandas frame holds NaN or null."""
+def is_plain(array: Any) -> bool:
+    """Whether a column of a pandas frame is a NumPy array of numbers."""
+    return type(array) is np.ndarray and array.dtype.kind in "fiub"
+
+
+def is_categorical(array: Any) -> bool:
+    return type(array).__name__ == "Categorical"
+
+
+def has_missing(arrays: list[Any]) -> bool:
+    """Whether any of these columns of a pandas frame holds NaN or null."""
+    if len(arrays[0]) <= _FEW_CELLS:  # a call for each column would cost more than its cells
+        numbers = np.array(list(filter(is_plain, arrays)), np.float64)
+        codes = np.array([array.codes for array in filter(is_categorical, arrays)], np.int64)
+        if np.isnan(numbers).any() or (codes < 0).any():
+            return True
+        arrays = [array for array in arrays if not (is_plain(array) or is_categorical(array))]
+    return any(map(_has_missing, arrays))
+
+
+def _has_missing(array: Any) -> bool:
     if not isinstance(array, np.ndarray):
         return bool(array.isna().any())
     if array.dtype.kind == "O":

@@ -26,6 +26,7 @@ from cuexplain.core.errors import InputError, InputTypeError, listing
 from cuexplain.data import columns
 from cuexplain.data.columns import Column
 
+_LABEL_KINDS = ("category", "text")
 _KINDS = "a NumPy or CuPy array, a SciPy sparse matrix, or a pandas, polars, PyArrow or cuDF frame"
 
 
@@ -40,12 +41,15 @@ class Table(abc.ABC):
         Column names as text, or None if the table has none.
     is_row
         Whether the user gave one row without a row axis, and so expects a result without one.
+    pandas_arrays
+        The cells of each column if the table is a pandas frame, else None.
     """
 
     native: Any
     names: tuple[str, ...] | None = None
     device: Device = CPU
     is_row = False
+    pandas_arrays: list[Any] | None = None
 
     @property
     def n_rows(self) -> int:
@@ -86,6 +90,10 @@ class Table(abc.ABC):
     def has_own_codes(self, position: int) -> bool:
         """Whether a category column's codes are part of its dtype, and not of the rows at hand."""
         return False
+
+    def label_columns(self) -> list[int]:
+        """The positions of the columns that hold categories or text."""
+        return [p for p in range(self.n_columns) if self.column(p).kind in _LABEL_KINDS]
 
     @abc.abstractmethod
     def column(self, position: int) -> Column: ...
@@ -203,12 +211,24 @@ class FrameTable(Table):
     @functools.cached_property
     def pandas_dtypes(self) -> list[Any]:
         """Of a pandas or cuDF frame. cuDF's may not hash."""
+        if self.pandas_arrays is not None:
+            return [array.dtype for array in self.pandas_arrays]
         return self.native.dtypes.tolist() if self.keys else []  # type: ignore[no-any-return]
 
     @functools.cached_property
-    def pandas_arrays(self) -> list[Any]:
-        """The cells of each column of a pandas frame."""
-        return list(map(self._pandas_array, range(self.n_columns)))
+    def pandas_arrays(self) -> list[Any] | None:  # type: ignore[override]
+        if not self.is_pandas_like or self.device.is_gpu:
+            return None
+        # Making a Series of each column would take far longer than explaining a row.
+        manager = getattr(self.native, "_mgr", None)
+        if type(manager).__name__ != "BlockManager":
+            return [self.native.iloc[:, position].values for position in range(len(self.keys))]
+        arrays: list[Any] = [None] * len(self.keys)
+        for block in manager.blocks:  # type: ignore[union-attr]
+            own = block.values if block.values.ndim == 2 else [block.values]
+            for position, array in zip(block.mgr_locs.as_array.tolist(), own, strict=True):
+                arrays[position] = array
+        return arrays
 
     @functools.cached_property
     def is_numeric(self) -> bool:  # type: ignore[override]
@@ -219,8 +239,8 @@ class FrameTable(Table):
     def has_missing(self) -> bool:
         if self.is_pandas_like and (self.device.is_gpu or self.is_numeric):
             return bool(self.native.isna().values.any())
-        if self.is_pandas_like:
-            return any(map(columns.has_missing, self.pandas_arrays))
+        if self.pandas_arrays is not None:
+            return columns.has_missing(self.pandas_arrays)
         return any(self.frame.null_count().row(0))
 
     def has_own_codes(self, position: int) -> bool:
@@ -228,16 +248,21 @@ class FrameTable(Table):
 
     def column(self, position: int) -> Column:
         key = self.keys[position]
-        if self.is_pandas_like and not self.device.is_gpu:
-            plain = columns.from_pandas_array(self._pandas_array(position), key)
+        if self.pandas_arrays is not None:
+            plain = columns.from_pandas_array(self.pandas_arrays[position], key)
             if plain is not None:
                 return plain
         return columns.from_series(self.frame.get_column(key))
 
-    def _pandas_array(self, position: int) -> Any:
-        """Making a Series of each column would take far longer than explaining a row."""
-        shortcut = getattr(self.native, "_get_column_array", None)
-        return shortcut(position) if shortcut else self.native.iloc[:, position].values
+    def label_columns(self) -> list[int]:
+        if self.pandas_arrays is None:
+            return super().label_columns()
+        return [
+            position
+            for position, array in enumerate(self.pandas_arrays)
+            if not columns.is_plain(array)
+            and (columns.is_categorical(array) or self.column(position).kind in _LABEL_KINDS)
+        ]
 
     def numbers(self, positions: Sequence[int] | np.ndarray | None = None) -> Array:
         if self.device.is_gpu or not self.is_numeric:

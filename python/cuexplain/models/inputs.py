@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,19 +11,32 @@ import numpy as np
 
 from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import InputError, listing
-from cuexplain.data.columns import EXACT_INTEGERS, Column, positions_in
+from cuexplain.core.memo import by_identity
+from cuexplain.data.columns import (
+    EXACT_INTEGERS,
+    Column,
+    category_levels,
+    is_categorical,
+    is_plain,
+    positions_in,
+)
 from cuexplain.data.table import ArrayTable, FrameTable, SparseTable, Table
 
 Rejected = Literal["NaN", "infinity", "text", "categories", "dates", "durations"]
+_FEW_ROWS = 1024  # up to here a frame costs by its columns, not by its cells
 _FLOAT32_OVERFLOW = np.float64(2.0**128 - 2.0**103)  # the least that rounds to infinity
 
 
 class CellError(InputError):
-    """A cell that the model rejects. ``row`` is the position of its row in the table."""
+    """Cells that the model rejects. ``rows`` are the positions of their rows in the table."""
 
-    def __init__(self, fault: str, row: int) -> None:
-        super().__init__(fault, row)
-        self.fault, self.row = fault, row
+    def __init__(self, fault: str, rows: np.ndarray) -> None:
+        super().__init__(fault, rows)
+        self.fault, self.rows = fault, rows
+
+    @property
+    def row(self) -> int:
+        return int(self.rows[0])
 
     def __str__(self) -> str:
         return f"{self.fault} See row {self.row}, counting from 0."
@@ -35,8 +48,8 @@ def rows_from(first_row: int) -> Iterator[None]:
     try:
         yield
     except CellError as error:
-        error.row += first_row
-        error.args = (error.fault, error.row)
+        error.rows = error.rows + first_row
+        error.args = (error.fault, error.rows)
         raise
 
 
@@ -166,12 +179,36 @@ class Inputs:
 
     def _by_column(self, table: Table, wanted: np.ndarray) -> Array:
         levels, place = self.levels_for(table), {p: i for i, p in enumerate(wanted.tolist())}
+        ready = self._ready_columns(table, levels)
         matrix = table.device.xp.empty((len(wanted), table.n_rows))
+        if known := [position for position in place if position in ready]:
+            matrix[[place[position] for position in known]] = [ready[p] for p in known]
         for position in range(table.n_columns):
-            numbers = self._numbers(table, position, levels.get(position))
-            if position in place:
-                matrix[place[position]] = numbers
+            if position not in ready:
+                numbers = self._numbers(table, position, levels.get(position))
+                if position in place:
+                    matrix[place[position]] = numbers
         return matrix.T
+
+    def _ready_columns(self, table: Table, levels: dict[int, np.ndarray]) -> dict[int, Any]:
+        """The columns of a small pandas frame that need no look of their own, as numbers."""
+        arrays = table.pandas_arrays
+        if arrays is None or table.n_rows > _FEW_ROWS:
+            return {}
+        coded = self._coded_columns(levels)
+        ready = {p: array for p, array in enumerate(arrays) if is_plain(array) and p not in coded}
+        if self._needs_finite and self._holds_rejected(np.array(list(ready.values()), np.float64)):
+            return {}
+        for position, known in levels.items():
+            if is_categorical(array := arrays[position]):
+                codes = _codes_among(category_levels(array.dtype), known)
+                if codes is not None:
+                    ready[position] = codes[array.codes]
+        return ready
+
+    def _coded_columns(self, levels: dict[int, np.ndarray]) -> Container[int]:
+        """The columns whose numbers are names of categories."""
+        return levels
 
     def _numbers(self, table: Table, position: int, levels: np.ndarray | None) -> Array:
         column, name = table.column(position), table.label(position)
@@ -218,7 +255,7 @@ class Inputs:
             raise CellError(
                 f"Column {name!r} must be numeric but holds {listing(column.levels[is_other], 3)}. "
                 "Convert it as you did for training.",
-                first_row(column.look_up(is_other) == 1),
+                rows_where(column.look_up(is_other) == 1),
             )
         return column.look_up(np.array(numbers, np.float64))
 
@@ -238,7 +275,7 @@ class Inputs:
                     f"Column {table.label(position)!r} holds {listing(unseen, 3)}, which the model "
                     f"rejects: it was trained on the categories {listing(levels, 5)}. Pass a "
                     "category column of those, with others set to missing.",
-                    first_row(column.look_up(codes < 0) == 1),
+                    rows_where(column.look_up(codes < 0) == 1),
                 )
         return column.look_up(np.where(codes < 0, np.nan, codes))
 
@@ -260,12 +297,12 @@ class Inputs:
             ("infinity", abs(numbers) >= _FLOAT32_OVERFLOW),
         ):
             if what in self.rejects and found.any():
-                row = first_row(found)
-                shown = what if not np.isfinite(value := float(numbers[row])) else value
+                rows = rows_where(found)
+                shown = what if not np.isfinite(value := float(numbers[int(rows[0])])) else value
                 raise CellError(
                     f"Column {name!r} holds {shown}, which this model rejects. "
                     "Fill it in as you did for training.",
-                    row,
+                    rows,
                 )
 
     def _check_stored(self, table: SparseTable) -> None:
@@ -292,9 +329,23 @@ class Inputs:
         return matrix
 
 
-def first_row(is_faulty: Array) -> int:
-    """The position of the first true value."""
-    return int(is_faulty.argmax())
+def rows_where(is_faulty: Array) -> np.ndarray:
+    return np.flatnonzero(to_host(is_faulty))
+
+
+@by_identity
+def _latest_match(known: np.ndarray) -> list[Any]:
+    return [None]
+
+
+def _codes_among(levels: np.ndarray, known: np.ndarray) -> np.ndarray | None:
+    """The code of each level, then NaN for a missing value; None if one is not ``known``."""
+    latest = _latest_match(known)
+    match = latest[0]
+    if match is None or match[0] is not levels:
+        codes = positions_in(levels, known)
+        latest[0] = match = levels, None if -1 in codes else np.append(codes, np.nan)
+    return match[1]  # type: ignore[no-any-return]
 
 
 def _as_number(level: Any, reads_text: bool) -> float | None:

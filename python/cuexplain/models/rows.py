@@ -27,8 +27,9 @@ def for_booster(table: Table, trees: Any) -> Any:
         is_taken = table.is_pandas_like and not inputs.levels
     else:
         is_taken = all(
-            dtype.name == "category"
-            or (isinstance(dtype, np.dtype) and dtype.kind != "O" and position not in inputs.levels)
+            dtype.kind != "O" and position not in inputs.levels
+            if isinstance(dtype, np.dtype)
+            else dtype.name == "category"
             for position, dtype in enumerate(table.pandas_dtypes)
         )
     if is_taken:

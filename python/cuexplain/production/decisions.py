@@ -39,6 +39,8 @@ class Decisions:
         The position of each decision among the labels, or -1.
     explained
         The output that each row's decision rests on.
+    scores
+        The response of the output that the reasons are for; of two classes, the second's.
     direction, is_toward_decision
         What each row's reasons push toward, and whether that is its decision.
     """
@@ -49,13 +51,9 @@ class Decisions:
     confidences: list[float | None]
     classes: np.ndarray
     explained: np.ndarray
+    scores: np.ndarray
     direction: Direction
     is_toward_decision: np.ndarray
-
-    @property
-    def scores(self) -> np.ndarray:
-        """The response of the output that the reasons are for; of two classes, the second's."""
-        return self.responses[np.arange(len(self.responses)), self.direction.outputs]  # type: ignore[no-any-return]
 
 
 class Decider:
@@ -144,6 +142,8 @@ class Decider:
             texts = list(map(str, known or ()))
             if known and (str(toward) in texts or (np.ndim(toward) == 0 and toward in known)):
                 position = texts.index(str(toward)) if str(toward) in texts else known.index(toward)
+                if self._scores.is_binary and self._classes is not None:
+                    return position, 1
                 outputs, signs = self._direction_of(np.array([position]))[:2]
                 return int(outputs[0]), int(signs[0])
         scores = self._scores
@@ -182,10 +182,14 @@ class Decider:
                 direction = direction._replace(margins=outputs)
         explained, is_own = direction.outputs, np.ones(n_rows, bool)
         if self._fixed is not None:
-            is_own = (explained == self._fixed[0]) & (direction.signs == self._fixed[1])
+            is_same, is_along = explained == self._fixed[0], direction.signs == self._fixed[1]
+            is_own = is_same == is_along if self._scores.is_binary else is_same & is_along
             direction = Direction.fixed(*self._fixed, n_rows)
+        scores = responses[
+            np.arange(n_rows), explained if self._scores.is_binary else direction.outputs
+        ]
         return Decisions(
-            outputs, responses, labels, confidences, classes, explained, direction, is_own
+            outputs, responses, labels, confidences, classes, explained, scores, direction, is_own
         )
 
     def _away_from_base(self, outputs: np.ndarray) -> Direction:

@@ -102,9 +102,16 @@ class RequestReader:
     def _frame(self, keys: list[str], cells: list[list[Any]]) -> Table:
         pandas = require("pandas")
         columns: dict[str, Any] = dict(zip(keys, cells, strict=True))
-        for position in self._explainer.adapter.category_columns():
-            if all(cell != cell for cell in cells[position]):  # or an encoder would get floats
-                columns[keys[position]] = pandas.Series(cells[position], dtype=object)
+        model = self._explainer.adapter
+        inputs = getattr(model.structure(), "inputs", None)
+        for position, levels in (getattr(inputs, "levels", {}) | model.category_columns()).items():
+            own = cells[position]
+            if any(cell != cell for cell in own) and levels is not None:
+                # An encoder of text fails on a column of floats, and may know None but not NaN.
+                gap = None if any(level is None for level in levels) else math.nan
+                if gap is None or any(isinstance(level, str) for level in levels):
+                    own = [gap if cell != cell else cell for cell in own]
+                    columns[keys[position]] = pandas.Series(own, dtype=object)
         for key, field in zip(keys, self._schema.fields if self._schema else (), strict=False):
             if field.kind == "datetime" and field.time_dtype is not None:
                 columns[key] = _times(pandas, key, columns[key], field.time_dtype.kind)

@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from cuexplain.core.memo import by_identity
-from cuexplain.data.columns import category_levels
+from cuexplain.data.columns import category_levels, is_categorical
 from cuexplain.data.table import FrameTable, SparseTable, Table
 
 _AS_THEY_ARE = (str, int, bool, type(None))
@@ -36,7 +36,7 @@ def read_cells(table: Table, absent: float = 0.0) -> list[Any]:
         return list(map(list, table.native)) if is_time else table.native.tolist()
     if not table.is_pandas_like:
         return table.frame.rows()
-    if table.is_numeric:
+    if table.is_numeric or table.pandas_arrays is None:
         return table.native.to_numpy(object).tolist()  # type: ignore[no-any-return]
     return list(zip(*map(_listed, table.pandas_arrays), strict=True))
 
@@ -52,7 +52,7 @@ def _sparse_rows(matrix: Any, absent: float) -> list[SparseRow]:
 
 
 def _listed(array: Any) -> Sequence[Any]:
-    if type(array).__name__ != "Categorical":
+    if not is_categorical(array):
         return array.tolist()  # type: ignore[no-any-return]
     levels = category_levels(array.dtype)
     return [math.nan if code < 0 else levels[code] for code in array.codes.tolist()]
@@ -82,7 +82,10 @@ def _frame_contents(table: FrameTable, cells: list[Any]) -> tuple[Any, list[byte
     kinds: list[Any] = []
     if table.is_pandas_like:
         # Some models read a category by its code, which depends on the other categories.
-        kinds = [d.str if isinstance(d, np.dtype) else _kind(d) for d in table.pandas_dtypes]
+        kinds = [
+            d.char if isinstance(d, np.dtype) and d.kind in "fiub" else _kind(d)
+            for d in table.pandas_dtypes
+        ]
     else:
         for position, dtype in enumerate(table.frame.schema.values()):
             kinds.append(list(dtype.categories) if dtype == nw.Enum else str(dtype))  # type: ignore[attr-defined]
@@ -93,7 +96,7 @@ def _frame_contents(table: FrameTable, cells: list[Any]) -> tuple[Any, list[byte
 
 
 def _kind(dtype: Any) -> str:
-    return _categories_digest(dtype) if hasattr(dtype, "categories") else dtype.name  # type: ignore[no-any-return]
+    return _categories_digest(dtype) if hasattr(dtype, "categories") else str(dtype.name)
 
 
 @by_identity

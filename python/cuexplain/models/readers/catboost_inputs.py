@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from cuexplain.data.table import SparseTable, Table
 from cuexplain.kernels.jit import jit
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.models.containers import PoolTable
-from cuexplain.models.inputs import CellError, Combination, Inputs, first_row
+from cuexplain.models.inputs import CellError, Combination, Inputs, rows_where
 from cuexplain.models.readers.catboost_json import from_document, true_border
 from cuexplain.models.readers.known import check_known
 
@@ -181,6 +181,9 @@ class CatBoostInputs(Inputs):
     def _is_ready(self, table: Table) -> bool:
         return not self.categorical and super()._is_ready(table)
 
+    def _coded_columns(self, levels: dict[int, np.ndarray]) -> Container[int]:
+        return set(self.categorical)
+
     def _numbers(self, table: Table, position: int, levels: np.ndarray | None) -> Array:
         if position in self.categorical:  # checked here, and read through the derived features
             return _named(table, position)[0].values
@@ -238,13 +241,13 @@ def _named(table: Table, position: int) -> tuple[Column, np.ndarray]:
             level = str(int(level))  # type: ignore[arg-type]
         names.append(level if isinstance(level, (str, bytes)) else "" if not occurs else None)
     if None in names or (column.values < 0).any():
-        row = first_row(column.look_up(np.array([name is None for name in names])) != 0)
-        code = int(column.values[row])
+        rows = rows_where(column.look_up(np.array([name is None for name in names])) != 0)
+        code = int(column.values[int(rows[0])])
         fault = "a missing value" if code < 0 else repr(column.levels[code])
         raise CellError(
             f"Categorical column {table.label(position)!r} holds {fault}, which CatBoost rejects. "
             "Use text or whole numbers, and fill in missing values as you did for training.",
-            row,
+            rows,
         )
     return column, as_levels(names)
 

@@ -71,8 +71,7 @@ class LightGBMInputs(Inputs):
         stored = self.stored_levels
         if not stored:
             return {}
-        kinds = [table.column(position).kind for position in range(table.n_columns)]
-        columns = [position for position, kind in enumerate(kinds) if kind in ("category", "text")]
+        columns = table.label_columns()
         if len(columns) == len(stored):
             given = dict(zip(columns, stored, strict=True))
             if given.keys() == self.levels.keys():
