@@ -33,7 +33,7 @@ from cuexplain.models.predictor import Predictor
 from cuexplain.models.structures import linear_of, trees_of
 from cuexplain.models.verification import margin_link
 from cuexplain.models.witnesses import witness_rows
-from cuexplain.shapley.agnostic import link_name
+from cuexplain.shapley.agnostic import AgnosticExplainer, link_name
 from cuexplain.shapley.exact import ExactExplainer
 from cuexplain.shapley.kernel import MOST_EXACT_BY_DEFAULT, KernelExplainer
 from cuexplain.shapley.linear import LinearExplainer
@@ -138,7 +138,7 @@ class Explainer:
             shared |= {"link": link, "random_state": random_state, "seed": seed}
             shared["output_names"], self._output_names = self._output_names, None
             self.explainer = explainer_of_parts(adapter, of_parts, algorithm, **shared)
-            self.reason = f"The model has to be called on masked {of_parts.noun}s."
+            self._reason = f"The model has to be called on masked {of_parts.noun}s."
             return
         if may_read_trees and (feature_perturbation == "tree_path_dependent" or not has_data):
             try:
@@ -212,8 +212,8 @@ class Explainer:
 
     @property
     def reason(self) -> str | None:
-        if self._reason is None:
-            return None
+        if self._reason is None or not isinstance(self.explainer, AgnosticExplainer):
+            return self._reason
         if (in_the_way := self.explainer.reason) is None:
             return f"{self._reason} Coalitions are evaluated on the model's compiled parts."
         causes = " ".join(dict.fromkeys([self._reason, in_the_way]))
