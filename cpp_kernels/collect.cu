@@ -16,25 +16,23 @@ extern "C" __global__ void __launch_bounds__(TILE)
   const List list = lists[blockIdx.x];
   const i64 term = blockIdx.z;
   for (i64 nth = i64(blockIdx.y) * TILE + threadIdx.x; nth < n_rows; nth += gridDim.y * TILE) {
-    const u64 row = first_row + nth;
-    const u32* x = ranks + row / TILE * n_features * TILE + row % TILE;
+    const u32 row = first_row + nth;
+    // Without row % TILE, which becomes a 64-bit bit-field insert that GPGPU-Sim gets wrong.
+    const u32* x = ranks + row + row / TILE * (n_features - 1) * TILE;
     i64 entry = list.start + first_entry + nth;
     u32 key = goes_left(splits[list.split], bits, x);
     for (i64 child = list.split; splits[child].edge;) {
       const i64 parent = parents[child - first_split];
-      if (goes_left(splits[parent], bits, x) != (child == parent + 1)) {
-        const u32 bit = splits[parent].position + 1;
-        if (bit < 32) key |= 1u << bit;
-        else if (term == 0) keys[bit / 32 * entries + entry] |= 1u << bit % 32;
-      }
+      const u32 bit = splits[parent].position + 1, own = 1u << bit % 32;
+      const u32 if_left = own * u32(min(child - parent - 1, i64(1)));  // a left child comes next
+      const u32 failed = goes_left(splits[parent], bits, x) ? if_left : own - if_left;
+      if (bit < 32) key |= failed;
+      else if (term == 0) keys[bit / 32 * entries + entry] |= failed;
       child = parent;
     }
     if (list.is_counted) entry = list.start + key;
     else if (term == 0) keys[entry] = key;
-    // No sum gets this far from 0. Waiting for the result keeps GPGPU-Sim from losing the addition
-    // of a thread that ends.
-    const u64 weight = weights[term * n_rows + nth];
-    if (atomicAdd(sums + term * entries + entry, weight) == 1ull << 63) return;
+    atomicAdd(sums + term * entries + entry, u64(weights[term * n_rows + nth]));
   }
 }
 
