@@ -44,6 +44,20 @@ def interactions(worth):
     return pairs
 
 
+def taylor(worth):
+    """As :func:`interactions`, for the Shapley-Taylor index of order 2."""
+    m = len(worth).bit_length() - 1
+    pairs = np.zeros((m, m, *worth[0].shape))
+    for s, (i, j) in itertools.product(range(2**m), itertools.combinations(range(m), 2)):
+        a, b = 1 << i, 1 << j
+        if not s & (a | b):
+            joint = worth[s | a | b] - worth[s | a] - worth[s | b] + worth[s]
+            pairs[i, j] += joint / (m * math.comb(m - 1, s.bit_count()))
+    pairs = pairs + pairs.swapaxes(0, 1)
+    pairs[range(m), range(m)] = worth[1 << np.arange(m)] - worth[0]
+    return np.moveaxis(pairs, 2, 0)
+
+
 def path_mean(ensemble, X, known):
     """The expected margins of a hand-built ensemble when only the ``known`` columns are."""
     nodes = ensemble.nodes

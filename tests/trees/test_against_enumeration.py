@@ -28,6 +28,8 @@ def check_all(explainer, X, worth, tolerance):
     assert_close(explainer.shap_values(X), exact.shapley(worth), tolerance)
     assert_close(explainer.banzhaf_values(X), exact.shapley(worth, banzhaf=True), tolerance)
     assert_close(explainer.shap_interaction_values(X), exact.interactions(worth), tolerance)
+    taylor = explainer.shap_interaction_values(X[:8], method="shapley-taylor")
+    assert_close(taylor, exact.taylor(worth[:, :8]), tolerance)
 
 
 @pytest.mark.parametrize("seed", range(24))

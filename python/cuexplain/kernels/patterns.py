@@ -16,7 +16,7 @@ from cuexplain.core.batching import MIB, batches, run_threads
 from cuexplain.kernels.cpu.keys import TERMS_AT_ONCE, collect_keys
 from cuexplain.kernels.cpu.simd import aligned_zeros
 from cuexplain.kernels.nodes import starts_of
-from cuexplain.kernels.quadrature import ranges_within, short_ranges
+from cuexplain.kernels.quadrature import Weighting, ranges_within, short_ranges
 from cuexplain.kernels.resident import Resident
 from cuexplain.kernels.trees import LEAF, Trees
 
@@ -137,7 +137,7 @@ def collect_patterns(
     ranks: np.ndarray,
     weights: np.ndarray,
     with_pairs: bool,
-    banzhaf: bool,
+    weighting: Weighting,
     threads: int,
 ) -> Patterns:
     """One pass over a piece. ``ranks`` and ``weights`` are the whole background's, on the host.
@@ -160,7 +160,7 @@ def collect_patterns(
     run_threads(collect, short_ranges(roots, work, threads), threads)
     listed = counts[piece.table_cells == 0]
     steps = 2 * len(counts) + 12 * np.count_nonzero(listed) + listed.sum() // 2
-    coefficients = chances_known(int(trees.players_on_path.max()), banzhaf)
+    coefficients = chances_known(int(trees.players_on_path.max()), weighting)
     table_starts = starts_of(piece.table_cells)
     return Patterns(
         piece.trees,
@@ -177,13 +177,16 @@ def collect_patterns(
 
 
 @functools.lru_cache(maxsize=8)
-def chances_known(players: int, banzhaf: bool) -> np.ndarray:
+def chances_known(players: int, weighting: Weighting) -> np.ndarray:
     """At ``[2 + a, 2 + b]``, the chance that ``a`` given players are known and ``b`` are not.
 
     For Shapley values that is the integral of t**a * (1 - t)**b; for Banzhaf values t is 1/2.
     The two leading rows and columns of zeros spare the kernels a test.
     """
     a, b = np.ogrid[: players + 1, : players + 1]
-    if banzhaf:
+    if weighting == "banzhaf":
         return np.pad(0.5 ** (a + b), (2, 0))
-    return np.pad(np.cumprod(np.where(b == 0, 1, b) / (a + b + 1), axis=1), (2, 0))
+    chances = np.cumprod(np.where(b == 0, 1, b) / (a + b + 1), axis=1)
+    if weighting == "taylor":  # one more factor of 1 - t, doubled
+        chances *= 2 * (b + 1) / (a + b + 2)
+    return np.pad(chances, (2, 0))

@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,10 @@ from cuexplain.core.batching import BRIEF_STEPS
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.kernels.resident import Resident
 from cuexplain.kernels.trees import Trees
+
+# How much weight falls on each chance t that a player is known: the same on every t, all on 1/2,
+# or 2 (1 - t), which gives the Shapley-Taylor index of pairs.
+Weighting = Literal["shapley", "banzhaf", "taylor"]
 
 # One walk of one tree. cpp_kernels/sweep.cu declares the same record.
 PASS = np.dtype(
@@ -37,9 +42,10 @@ class Passes(Resident):
 
 
 @functools.cache
-def gauss_rules(points: int, lanes: int) -> np.ndarray:
+def gauss_rules(points: int, lanes: int, weighting: Weighting) -> np.ndarray:
     """Gauss-Legendre on [0, 1], dealt evenly to as few passes as will hold it."""
     roots, weights = np.polynomial.legendre.leggauss(points)
+    weights = weights * (1 - roots) if weighting == "taylor" else weights
     n_passes = -(-points // lanes)
     rules = np.zeros((n_passes, 2, lanes))
     rules[:, 0] = 0.5
@@ -49,17 +55,21 @@ def gauss_rules(points: int, lanes: int) -> np.ndarray:
     return rules
 
 
-def plan_passes(
-    trees: Trees, lanes: int, banzhaf: bool, chosen: np.ndarray | None = None
-) -> Passes:
+def count_points(players: np.ndarray, weighting: Weighting) -> np.ndarray:
     """With ``k`` distinct players on a path, ``ceil(k / 2)`` points integrate a tree exactly.
 
-    Banzhaf values are the same integrand at 1/2, which is the one-point rule. ``chosen`` says
-    which trees to walk, if not all.
+    Banzhaf values are the same integrand at 1/2, which is the one-point rule.
     """
-    points = np.ones_like(trees.output) if banzhaf else (trees.players_on_path + 1) // 2
+    return np.ones_like(players) if weighting == "banzhaf" else np.maximum((players + 1) // 2, 1)
+
+
+def plan_passes(
+    trees: Trees, lanes: int, weighting: Weighting, chosen: np.ndarray | None = None
+) -> Passes:
+    """``chosen`` says which trees to walk, if not all."""
+    points = count_points(trees.players_on_path, weighting)
     distinct, which = np.unique(points, return_inverse=True)
-    rules = [gauss_rules(int(count), lanes) for count in distinct]
+    rules = [gauss_rules(int(count), lanes, weighting) for count in distinct]
     first_rule = starts_of([len(rule) for rule in rules])
     per_tree = np.diff(first_rule)[which] * (1 if chosen is None else chosen)
     tree = np.repeat(np.arange(len(points)), per_tree)

@@ -12,6 +12,7 @@ from cuexplain.core.device import Array, Device, to_host
 from cuexplain.core.memo import Memo
 from cuexplain.data.table import SparseTable, Table
 from cuexplain.kernels.patterns import chances_known
+from cuexplain.kernels.quadrature import Weighting
 from cuexplain.models.linear import Linear, add_by_owner
 from cuexplain.models.mixes import Mixes, shared_by_several
 
@@ -40,7 +41,11 @@ class LinearTerms:
         self.expected = self.mean @ linear.coef + linear.intercept
 
     def add(
-        self, values: Array, table: Table, player_of_column: np.ndarray, banzhaf: bool = False
+        self,
+        values: Array,
+        table: Table,
+        player_of_column: np.ndarray,
+        weighting: Weighting = "shapley",
     ) -> None:
         """Add to (rows, players, outputs), or to interaction values."""
         linear, device = self._linear, Device.of(values)
@@ -60,7 +65,7 @@ class LinearTerms:
                 diagonal = np.arange(values.shape[1])
                 values[part, diagonal, diagonal] += totals
             if sets:
-                self._add_games(values, table.on_host(), sets, player_of_column, banzhaf)
+                self._add_games(values, table.on_host(), sets, player_of_column, weighting)
 
     def _add_games(
         self,
@@ -68,7 +73,7 @@ class LinearTerms:
         table: Table,
         sets: dict[int, tuple[int, ...]],
         player_of_column: np.ndarray,
-        banzhaf: bool,
+        weighting: Weighting,
     ) -> None:
         linear, with_pairs = self._linear, values.ndim == 4
         mixes = self._mixes.get(
@@ -84,7 +89,7 @@ class LinearTerms:
                 first = mixes.first_line[feature]
                 middle = means[:, first : first + 2 ** len(players) - 2]
                 worth = np.column_stack([middle, own[:, feature]]) - self.mean[feature]
-                shares = np.tensordot(worth, _shares(len(players), with_pairs, banzhaf)[1:], 1)
+                shares = np.tensordot(worth, _shares(len(players), with_pairs, weighting)[1:], 1)
                 cells = np.ix_(*[players] * (1 + with_pairs))
                 found[:, *cells] += shares[..., None] * linear.coef[feature]
             values[part] += Device.of(values).put(found)
@@ -107,9 +112,9 @@ class LinearTerms:
 
 
 @functools.cache
-def _shares(size: int, with_pairs: bool, banzhaf: bool) -> np.ndarray:
+def _shares(size: int, with_pairs: bool, weighting: Weighting) -> np.ndarray:
     """What the worth of each coalition of ``size`` players gives each player, or each pair."""
-    chance = chances_known(size, banzhaf)
+    chance = chances_known(size, weighting)
     side = np.arange(2**size)[:, None] >> np.arange(size) & 1
     known = side.sum(axis=1, keepdims=True)
     shares = (2 * side - 1) * chance[2 + known - side, 1 + size - known + side]

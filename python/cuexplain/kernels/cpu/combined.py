@@ -17,6 +17,7 @@ from cuexplain.kernels.cpu.simd import count_bits, inlined, kernel, lowest_bit
 from cuexplain.kernels.layout import Sharing
 from cuexplain.kernels.nodes import Nodes, starts_of
 from cuexplain.kernels.patterns import chances_known
+from cuexplain.kernels.quadrature import Weighting
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF, Trees
 
@@ -72,7 +73,7 @@ def add_credit(
     ranks: tuple[np.ndarray, np.ndarray, np.ndarray],
     weights: np.ndarray,
     slots: tuple[np.ndarray, np.ndarray | None],
-    banzhaf: bool,
+    weighting: Weighting,
     credit: np.ndarray,
 ) -> None:
     """Add to ``credit`` (rows, slots) what some background rows give.
@@ -96,7 +97,7 @@ def add_credit(
     model = (trees.splits, trees.category_bits, trees.starts, trees.output)
     tests = (walk.test_of_split, walk.tests, walk.members)
     slot_of, pair_of = slots[0], np.zeros((0, 0), np.int32) if slots[1] is None else slots[1]
-    rule = (slot_of, pair_of, chances_known(deepest, banzhaf))
+    rule = (slot_of, pair_of, chances_known(deepest, weighting))
     ranks = tuple(map(np.ascontiguousarray, ranks))  # type: ignore[assignment]
     _add_credit(model, tests, ranks, np.array(weights, order="C"), rule, scratch, credit)
 

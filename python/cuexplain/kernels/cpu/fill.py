@@ -32,7 +32,7 @@ from cuexplain.kernels.cpu.tables import Tables
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.patterns import Patterns
-from cuexplain.kernels.quadrature import gauss_rules, plan_passes
+from cuexplain.kernels.quadrature import Weighting, count_points, gauss_rules, plan_passes
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import BRANCH, LEAF, SPLIT, Trees
 
@@ -56,13 +56,13 @@ class _StandIns:
 
 
 def fill_by_sweep(
-    trees: Trees, pairs: Pairs | None, tables: Tables, banzhaf: bool, threads: int
+    trees: Trees, pairs: Pairs | None, tables: Tables, weighting: Weighting, threads: int
 ) -> np.ndarray:
     """The cells for the path-dependent game: the sweep, with every key as a row."""
     cells = aligned_zeros((tables.n_cells,), np.float64)
 
     def fill(some: _StandIns) -> None:
-        model = (some.trees, plan_passes(some.trees, LANES, banzhaf), pairs and some.pairs)
+        model = (some.trees, plan_passes(some.trees, LANES, weighting), pairs and some.pairs)
         credit, leaves = sweep(*model, _every_key(some.bits), 1 << some.bits, None, 1)
         some.write(credit[0], leaves, cells)
 
@@ -75,7 +75,7 @@ def fill_from_patterns(
     pairs: Pairs | None,
     tables: Tables,
     patterns: Patterns,
-    banzhaf: bool,
+    weighting: Weighting,
     threads: int,
 ) -> np.ndarray:
     """The cells for a background: a row of them for each of its terms."""
@@ -98,7 +98,7 @@ def fill_from_patterns(
         where = (some.source, some.bits, some.columns, some.starts, pairs is not None)
         leaves = sum_trees(some.trees, _every_key(some.bits), 1 << some.bits)
         for own_cells, weights in zip(cells, terms, strict=True):
-            _add_leaves(model, where, (*lists, weights), *_factors(banzhaf), scratch, own_cells)
+            _add_leaves(model, where, (*lists, weights), *_factors(weighting), scratch, own_cells)
         some.write(np.zeros((0, 0, 0)), leaves, cells[0])
 
     _for_stand_ins(trees, pairs, tables, fill, threads)
@@ -246,11 +246,11 @@ def _write(
 
 
 @functools.cache
-def _factors(banzhaf: bool) -> tuple[np.ndarray, np.ndarray]:
+def _factors(weighting: Weighting) -> tuple[np.ndarray, np.ndarray]:
     """For ``k`` players, the bounds of its passes among the factors; and for each pass and each
     ``n``, ``t**n`` and the weights ``w (1 - t)**(n - 2)`` over ``t`` and over ``2 t**2``."""
-    points = [1 if banzhaf else max(1, (k + 1) // 2) for k in range(MOST_BITS + 1)]
-    rules = [gauss_rules(count, QUAD) for count in points]
+    points = count_points(np.arange(MOST_BITS + 1), weighting).tolist()
+    rules = [gauss_rules(count, QUAD, weighting) for count in points]
     t, weight = np.concatenate(rules)[:, :, None].transpose(1, 0, 2, 3)
     n = np.arange(MOST_BITS + 3)[:, None]
     falling = weight * (1 - t) ** (n - 2)

@@ -15,7 +15,7 @@ from cuexplain.kernels.cpu.tables import Tables, lay_out, look_up
 from cuexplain.kernels.cpu.weigh import SLICED_ROWS, pass_on, weigh, weigh_scratch
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.patterns import Patterns, row_cells
-from cuexplain.kernels.quadrature import even_ranges
+from cuexplain.kernels.quadrature import Weighting, even_ranges
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF, Trees
 
@@ -40,7 +40,7 @@ def make_ready(
     pairs: Pairs | None,
     patterns: Patterns,
     cut: Cut | None,
-    banzhaf: bool,
+    weighting: Weighting,
     threads: int,
 ) -> ReadyPatterns:
     """Fill the tables of the ``cut``, and shorten the other lists. None leaves all lists as is."""
@@ -51,7 +51,7 @@ def make_ready(
         is_listed, is_walked = is_listed & ~cut.is_tabled[mine], cut.has_untabled[mine]
         if cut.is_tabled[mine].any():
             tables = lay_out(trees, pairs, cut, patterns.trees)
-            cells = fill_from_patterns(trees, pairs, tables, patterns, banzhaf, threads)
+            cells = fill_from_patterns(trees, pairs, tables, patterns, weighting, threads)
         if is_listed.any():
             merge_equal_keys(patterns, is_listed)
     steps = 2 * is_walked.sum() + 12 * is_listed.sum() + patterns.counts[is_listed].sum() // 2

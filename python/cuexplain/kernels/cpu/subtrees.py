@@ -18,6 +18,7 @@ import numpy as np
 from cuexplain.kernels.cpu.chunks import CHUNK_BYTES
 from cuexplain.kernels.cpu.simd import BLOCK, inlined, kernel
 from cuexplain.kernels.pairs import Pairs
+from cuexplain.kernels.quadrature import Weighting, count_points
 from cuexplain.kernels.trees import LEAF, Trees
 
 MOST_BITS = 14  # of a key
@@ -101,10 +102,10 @@ def repays_planning(trees: Trees, cycles: float) -> bool:
 
 
 def cut_for_paths(
-    trees: Trees, pairs: Pairs | None, n_rows: int, banzhaf: bool, dtype: Any, budget: int
+    trees: Trees, pairs: Pairs | None, n_rows: int, weighting: Weighting, dtype: Any, budget: int
 ) -> Cut:
     """Tables for the whole of each tree where they beat the sweep, and none for the others."""
-    points = np.ones_like(trees.output) if banzhaf else (trees.players_on_path + 1) // 2
+    points = count_points(trees.players_on_path, weighting)
     split_cycles = (1.3 + 0.9 * points) * (1 if pairs is None else 2.5) * _SWEEP_SCALE
     typical = float(np.minimum(split_cycles, 15).mean())
     fill, sizes = FillCost(2 * typical, typical, 0.0), np.diff(trees.starts)

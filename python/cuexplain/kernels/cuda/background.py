@@ -17,6 +17,7 @@ from cuexplain.kernels.cuda.steps import Program, lines_of
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.patterns import Piece, chances_known
+from cuexplain.kernels.quadrature import Weighting
 from cuexplain.kernels.trees import Trees
 
 _LONGEST_IN_FLOAT32 = 1024  # entries of a list; the rounding of a longer sum would show
@@ -42,7 +43,7 @@ def make_ready(
     pairs: Pairs | None,
     piece: Piece,
     background: tuple[np.ndarray, np.ndarray],
-    banzhaf: bool,
+    weighting: Weighting,
     wanted: np.dtype,
     device: Device,
     advance: Advance,
@@ -63,7 +64,7 @@ def make_ready(
     filling = np.dtype(np.float64) if is_long else real
 
     first, table_starts = int(trees.starts[piece.trees.start]), starts_of(piece.table_cells)
-    chances = chances_known(int(trees.players_on_path.max()), banzhaf)
+    chances = chances_known(int(trees.players_on_path.max()), weighting)
     entries = (first, lists.starts, lists.counts, lists.keys, *lists.keys.shape)
     tabled, places = cp.asarray(np.flatnonzero(has_table)), cp.asarray(table_starts)
     source = Variant("tables.cu", (("REAL", real_name(filling)), ("WITH_PAIRS", int(with_pairs))))

@@ -207,7 +207,7 @@ class CombinedGame(BackgroundGame):
                     weights = np.broadcast_to(weights, (self.trees.n_outputs, *counts))
                     out = credit.setdefault(output, np.zeros(shape))[rows]
                     slots = (self._slot_of, pair_of)
-                    add_credit(self._walk, all_ranks, weights, slots, job.banzhaf, out)
+                    add_credit(self._walk, all_ranks, weights, slots, job.weighting, out)
 
         size = min(pairs_at_once // len(self.weights), -(-n_rows // threads))
         run_threads(add, batches(n_rows, size), threads)

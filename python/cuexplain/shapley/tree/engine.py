@@ -137,7 +137,7 @@ class Engine:
         """Returns the size of the margins, against which rounding is judged."""
         game, put = self.game, Device.of(margins).put
         magnitude = scale = game.magnitude
-        if self.job.banzhaf:  # these do not add up
+        if self.job.weighting != "shapley":  # these do not add up
             return magnitude
         wanted, base = margins, put(game.base_values(y))
         if self.target is not None:

@@ -16,6 +16,7 @@ from cuexplain.data.features import Aligned
 from cuexplain.data.players import Groups, Players
 from cuexplain.explain.base import Attributions, BaseExplainer
 from cuexplain.explain.explanation import Explanation, public_expected_value
+from cuexplain.kernels.quadrature import Weighting
 from cuexplain.models.adapters import as_model
 from cuexplain.models.compiled import result_device
 from cuexplain.models.containers import is_container, open_rows
@@ -25,6 +26,7 @@ from cuexplain.models.output import PROBABILITY, UNKNOWN, Output
 from cuexplain.models.probing import check_determined, check_needs_no_background, probe
 from cuexplain.models.readers import unsupported
 from cuexplain.models.verification import LiveCheck, fork_safe, rounding
+from cuexplain.shapley.interactions import is_taylor, with_line_sums
 from cuexplain.shapley.linear_terms import LinearTerms
 from cuexplain.shapley.tree.combined import background_game, path_game
 from cuexplain.shapley.tree.cover import with_cover_of
@@ -251,7 +253,7 @@ class TreeExplainer(BaseExplainer):
         return table, offset
 
     def _engine(
-        self, rows: Aligned, rounds: int | None, interactions: bool, banzhaf: bool
+        self, rows: Aligned, rounds: int | None, interactions: bool, weighting: Weighting
     ) -> Engine:
         if self.ensemble.inputs.unknown_steps or self._terms:
             partners = None if self.background is None else self._data
@@ -263,7 +265,7 @@ class TreeExplainer(BaseExplainer):
         device = self._compiled.choose_device(
             self.device, rows.given, steps, self.n_jobs, self.dtype
         )
-        job = Job(n_rows, device, interactions, banzhaf, self.dtype, self.n_jobs)
+        job = Job(n_rows, device, interactions, weighting, self.dtype, self.n_jobs)
         places = None if rows.taken is None else np.argsort(rows.taken)
         return Engine(game, job, self._target, (len(rows.players), self.output.count), places)
 
@@ -282,14 +284,14 @@ class TreeExplainer(BaseExplainer):
         offset: np.ndarray | None = None,
         rounds: int | None = None,
         interactions: bool = False,
-        banzhaf: bool = False,
+        weighting: Weighting = "shapley",
         check: bool = True,
         silent: bool = False,
     ) -> Attributions:
         labels = self._labels(y, rows)
         base = self._expected if labels is None else self._game(rows.players).base_values(labels)
         base = base if offset is None else base + offset
-        engine, n_rows = self._engine(rows, rounds, interactions, banzhaf), rows.given.n_rows
+        engine, n_rows = self._engine(rows, rounds, interactions, weighting), rows.given.n_rows
         shape = (n_rows, *engine.shape[:1] * interactions, *engine.shape)
         advice = (
             "Explain fewer rows at a time" + ", or use mean_abs_interactions" * interactions + "."
@@ -305,7 +307,7 @@ class TreeExplainer(BaseExplainer):
                 out,
                 rows.table,
                 rows.shown.of_column[rows.order if rows.order is not None else slice(None)],
-                banzhaf,
+                weighting,
             )
         return Attributions(out, base_values=base, is_restored=True)
 
@@ -323,7 +325,7 @@ class TreeExplainer(BaseExplainer):
     ) -> list[Any]:
         self._refuse_terms("sparse=True")
         labels = self._labels(y, rows)
-        engine = self._engine(rows, rounds, False, False)
+        engine = self._engine(rows, rounds, False, "shapley")
         with progress(rows.given.n_rows, silent or self.silent) as advance:
             return sparse_values(
                 rows.table, labels, engine, self._margin_check(check, rounds), advance
@@ -357,16 +359,29 @@ class TreeExplainer(BaseExplainer):
 
     @manages_device
     def shap_interaction_values(
-        self, X: Any, y: Any = None, tree_limit: int | None = None, *, silent: bool = False
+        self,
+        X: Any,
+        y: Any = None,
+        tree_limit: int | None = None,
+        *,
+        method: str = "shapley-interactions",
+        silent: bool = False,
     ) -> Array:
-        """A symmetric (features, features) matrix for each row, whose lines sum to its values."""
-        table, rounds = self._open(X)[0], _rounds(tree_limit)
-        return self._values(table, y=y, rounds=rounds, interactions=True, silent=silent)
+        """A symmetric (features, features) matrix for each row, whose lines sum to its values.
+
+        Two cells share each pair's Shapley interaction index. With ``method="shapley-taylor"`` they
+        share its Shapley-Taylor index, and the diagonal holds each feature's effect on its own.
+        """
+        table, options = self._open(X)[0], {"y": y, "rounds": _rounds(tree_limit), "silent": silent}
+        if not is_taylor(method):
+            return self._values(table, interactions=True, **options)
+        pairs = self._values(table, interactions=True, weighting="taylor", **options)
+        return with_line_sums(pairs, self._values(table, **options), has_rows=not table.is_row)
 
     @manages_device
     def banzhaf_values(self, X: Any, y: Any = None, *, silent: bool = False) -> Array:
         """Each feature's mean effect over all coalitions. These do not add up to the output."""
-        return self._values(self._open(X)[0], y=y, banzhaf=True, silent=silent)
+        return self._values(self._open(X)[0], y=y, weighting="banzhaf", silent=silent)
 
     @manages_device
     def __call__(
@@ -404,7 +419,7 @@ class TreeExplainer(BaseExplainer):
 
     def _mean_abs(self, rows: Aligned, y: Any, silent: bool) -> MeanAbs:
         self._refuse_terms("A summary of interactions")
-        engine, labels = self._engine(rows, None, True, False), self._labels(y, rows)
+        engine, labels = self._engine(rows, None, True, "shapley"), self._labels(y, rows)
         with progress(rows.given.n_rows, silent or self.silent) as advance:
             return MeanAbs.over(rows.table, labels, engine, self._live_check, advance)
 

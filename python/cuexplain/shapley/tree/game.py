@@ -13,6 +13,7 @@ from cuexplain.core.device import Array, Device
 from cuexplain.core.memo import Memo
 from cuexplain.kernels.layout import Sharing
 from cuexplain.kernels.pairs import Pairs, list_pairs
+from cuexplain.kernels.quadrature import Weighting
 from cuexplain.kernels.trees import Trees
 from cuexplain.models.compiled import CompiledModel
 
@@ -25,7 +26,7 @@ class Job:
     n_rows: int
     device: Device
     interactions: bool
-    banzhaf: bool
+    weighting: Weighting
     dtype: Any
     n_jobs: int | None
 

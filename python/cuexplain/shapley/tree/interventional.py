@@ -140,7 +140,7 @@ class BackgroundGame(Game):
                 plan.signature,
                 plan.is_all_tabled,
                 job.interactions,
-                job.banzhaf,
+                job.weighting,
                 job.device,
                 job.device.is_gpu and _gpu_dtype(job, self.target),
                 os.getpid(),
@@ -205,15 +205,15 @@ class BackgroundGame(Game):
             steps = len(piece.capacity) * n_background + piece.n_bytes
             threads = thread_count(job.n_jobs) if steps > _STEPS_WORTH_THREADS else 1
             patterns = collect_patterns(
-                trees, piece, self.ranks, weights, job.interactions, job.banzhaf, threads
+                trees, piece, self.ranks, weights, job.interactions, job.weighting, threads
             )
-            ready = make_ready(trees, pairs, patterns, plan.cut, job.banzhaf, threads)
+            ready = make_ready(trees, pairs, patterns, plan.cut, job.weighting, threads)
             return _Prepared(functools.partial(apply_ready, trees, pairs, ready), ready.steps)
         background = (self.ranks, np.atleast_2d(weights))
         with job.device.active(), progress(n_background, unit="background rows") as advance:
             real = _gpu_dtype(job, self.target)
             on_gpu = cuda_background.make_ready(
-                trees, pairs, piece, background, job.banzhaf, real, job.device, advance
+                trees, pairs, piece, background, job.weighting, real, job.device, advance
             )
 
         def apply(term: int, ranks: Array, n_rows: int, apart: Any, threads: int) -> Any:

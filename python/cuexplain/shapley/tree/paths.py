@@ -60,9 +60,9 @@ class PathGame(Game):
         if job.device.is_gpu or not subtrees.repays_planning(trees, cycles):
             return None
         return self._cuts.get(
-            (n_rows, job.interactions, job.banzhaf, job.dtype),
+            (n_rows, job.interactions, job.weighting, job.dtype),
             lambda: subtrees.cut_for_paths(
-                trees, self.pairs(job), n_rows, job.banzhaf, job.dtype, self.budget
+                trees, self.pairs(job), n_rows, job.weighting, job.dtype, self.budget
             ),
         )
 
@@ -70,8 +70,8 @@ class PathGame(Game):
         twin, trees, pairs = kernels.twin("sweep", job.device), self.trees, self.pairs(job)
         lanes = twin.points_per_pass()
         passes = self.memo.get(
-            (lanes, job.banzhaf, None if chosen is None else chosen.tobytes()),
-            lambda: plan_passes(trees, lanes, job.banzhaf, chosen),
+            (lanes, job.weighting, None if chosen is None else chosen.tobytes()),
+            lambda: plan_passes(trees, lanes, job.weighting, chosen),
         )
 
         def run(ranks: Array, n_rows: int, threads: int, y: Any, emit: Emit) -> Array:
@@ -88,10 +88,10 @@ class PathGame(Game):
         def build() -> tuple[Tables, np.ndarray]:
             tables = lay_out(trees, pairs, cut, some)
             return tables, fill_by_sweep(
-                trees, pairs, tables, job.banzhaf, thread_count(job.n_jobs)
+                trees, pairs, tables, job.weighting, thread_count(job.n_jobs)
             )
 
-        key = (job.planned_rows, job.interactions, job.banzhaf, job.dtype, some.start)
+        key = (job.planned_rows, job.interactions, job.weighting, job.dtype, some.start)
         tables, cells = self._kept.get(key, build)
 
         def run(ranks: Array, n_rows: int, threads: int, y: Any, emit: Emit) -> Array:
