@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cuexplain import accel as accel
     from cuexplain import dask as dask
     from cuexplain import plots as plots
+    from cuexplain import spark as spark
     from cuexplain.compat import datasets as datasets
     from cuexplain.compat import explainers as explainers
     from cuexplain.compat import links as links
@@ -123,6 +124,7 @@ _HOMES = {
 }
 _MODULES = {
     "dask": "dask",
+    "spark": "spark",
     "maskers": "explain.maskers",
     "plots": "plots",
     "accel": "accel",

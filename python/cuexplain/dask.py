@@ -3,54 +3,22 @@
 from __future__ import annotations
 
 import math
-import pickle
-import threading
-import uuid
 from typing import Any
 
 import numpy as np
 
-from cuexplain.core.device import Array, array_module, to_host
+from cuexplain.core.device import Array, array_module
 from cuexplain.core.errors import InputError, InputTypeError, listing, require
-from cuexplain.core.memo import Memo
-from cuexplain.explain.explanation import Explanation, summary_frame
+from cuexplain.explain.explanation import Explanation
+from cuexplain.explain.jobs import Shared, check_explainer, partial_sums, summary_of_sums
 
 __all__ = ["shap_values", "summary"]
 
-# Dask may drop or spill its copy of the pickle between tasks; what was built from it stays here.
-_opened = Memo(4)
-_opening = threading.Lock()
 
-
-class SharedExplainer:
-    """An object as it was when the job was made, which each process unpickles once."""
-
-    def __init__(self, explainer: Any) -> None:
-        self.key = f"explainer-{uuid.uuid4().hex}"
-        try:
-            self._pickled = require("cloudpickle", "dask").dumps(explainer)
-        except (pickle.PicklingError, TypeError) as error:
-            raise InputTypeError(
-                f"The explainer cannot be sent to workers ({error}). Its model must pickle."
-            ) from error
-
-    def delayed(self) -> Any:
-        """One key of a graph, on which tasks depend instead of each carrying a copy."""
-        return require("dask", "dask").delayed(self, name=self.key, traverse=False)
-
-    def open(self) -> Any:
-        with _opening:
-            return _opened.get(self.key, lambda: _on_one_thread(pickle.loads(self._pickled)))
-
-    def __sizeof__(self) -> int:
-        return len(self._pickled)
-
-
-def _on_one_thread(explainer: Any) -> Any:
-    """Dask runs a task on each core already, so "every core" must come to mean one."""
-    if hasattr(explainer, "limit_threads"):  # a user's own wrapper may lack it
-        explainer.limit_threads(1)
-    return explainer
+def delayed(content: Any) -> Any:
+    """One key of a graph, on which tasks depend instead of each carrying a copy of ``content``."""
+    shared = Shared(content)
+    return require("dask", "dask").delayed(shared, name=shared.key, traverse=False)
 
 
 def shap_values(explainer: Any, collection: Any, **options: Any) -> Any:
@@ -92,34 +60,19 @@ def summary(explainer: Any, collection: Any, *, library: str | None = None, **op
     titles = empty._by_feature()[0]
     values = values.to_dask_array() if hasattr(values, "to_dask_array") else values
     sums = values.map_blocks(
-        _sums,
+        partial_sums,
         drop_axis=[2] if values.ndim == 3 else None,
         chunks=((1,) * values.numblocks[0], (2 * len(titles) + 1,)),
         meta=np.empty((0, 0)),
     )
-    totals = sums.sum(axis=0).compute()
-    if not totals[-1]:
-        raise InputError("The collection has no rows, so its values have no mean.")
-    mean_abs, mean = (totals[:-1] / totals[-1]).reshape(2, -1)
-    return summary_frame(titles, mean_abs, mean, library)
-
-
-def _sums(values: Array) -> np.ndarray:
-    """One row: the sums of absolute values, the sums of values, and the count of rows."""
-    flat = values.reshape(len(values), math.prod(values.shape[1:]))
-    sums = [to_host(part.sum(axis=0, dtype=np.float64)) for part in (abs(flat), flat)]
-    return np.concatenate([*sums, [len(flat)]])[None]
+    return summary_of_sums(empty, sums.sum(axis=0).compute(), library)
 
 
 def _lazy_values(
     explainer: Any, collection: Any, options: dict[str, Any]
 ) -> tuple[Any, Explanation]:
     """The values, and an explanation of no rows, which tells their shape and checks the columns."""
-    if not hasattr(explainer, "shap_values"):
-        raise InputTypeError(
-            f"{type(explainer).__name__} has no shap_values. Pass an explainer, such as "
-            "cuexplain.Explainer(model, background)."
-        )
+    check_explainer(explainer)
     if not require("dask", "dask").is_dask_collection(collection) or not hasattr(
         type(collection), "ndim"
     ):
@@ -141,7 +94,7 @@ def _array_values(explainer: Any, array: Any, options: dict[str, Any]) -> tuple[
     empty = explainer(xp.zeros((0, array.shape[1]), array.dtype))
     values = array.rechunk({1: -1}).map_blocks(
         _explain_block,
-        SharedExplainer(explainer).delayed(),
+        delayed(explainer),
         options,
         new_axis=[2] if len(empty.shape) == 3 else None,
         chunks=(array.chunks[0], *((size,) for size in empty.shape[1:])),
@@ -150,7 +103,7 @@ def _array_values(explainer: Any, array: Any, options: dict[str, Any]) -> tuple[
     return values, empty
 
 
-def _explain_block(block: Any, shared: SharedExplainer, options: dict[str, Any]) -> Array:
+def _explain_block(block: Any, shared: Shared, options: dict[str, Any]) -> Array:
     return shared.open().shap_values(block, **options)
 
 
@@ -160,7 +113,7 @@ def _frame_values(explainer: Any, frame: Any, options: dict[str, Any]) -> tuple[
     titles, matrix = empty._by_feature()
     values = frame.map_partitions(
         _explain_partition,
-        SharedExplainer(explainer).delayed(),
+        delayed(explainer),
         list(frame.columns),
         titles,
         options,
@@ -171,7 +124,7 @@ def _frame_values(explainer: Any, frame: Any, options: dict[str, Any]) -> tuple[
 
 def _explain_partition(
     rows: Any,
-    shared: SharedExplainer,
+    shared: Shared,
     columns: list[Any],
     titles: list[str],
     options: dict[str, Any],

@@ -11,7 +11,8 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 
 import cuexplain
 from cuexplain.core.errors import InputError, InputTypeError
-from cuexplain.dask import SharedExplainer, shap_values, summary
+from cuexplain.dask import shap_values, summary
+from cuexplain.explain.jobs import Shared
 
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
@@ -108,13 +109,10 @@ def test_summary_weighs_uneven_partitions(client, forest, kind):
 
 
 def test_tasks_use_one_thread_unless_told_otherwise(boosted):
-    assert SharedExplainer(boosted).open().n_jobs == 1
+    assert Shared(boosted).open().n_jobs == 1
     assert boosted.n_jobs is None
-    assert SharedExplainer(cuexplain.TreeExplainer(boosted.model, n_jobs=3)).open().n_jobs == 3
-    assert (
-        SharedExplainer(cuexplain.Explainer(lambda r: r.a, X[:3])).open().explainer._mixer.n_jobs
-        == 1
-    )
+    assert Shared(cuexplain.TreeExplainer(boosted.model, n_jobs=3)).open().n_jobs == 3
+    assert Shared(cuexplain.Explainer(lambda r: r.a, X[:3])).open().explainer._mixer.n_jobs == 1
 
 
 def test_partitions_with_other_columns(client, boosted):

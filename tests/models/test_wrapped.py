@@ -161,6 +161,14 @@ def test_the_folds_of_lightgbms_cross_validation():
     assert_close(cx.TreeExplainer(folds, X[:3]).shap_values(X[3:5]), wanted, 1e-12)
 
 
+def test_text_may_stand_for_a_members_categories():
+    lightgbm = pytest.importorskip("lightgbm")
+    table = X.assign(c=pd.Categorical(np.array(list("uvwx"))[X.c]))
+    members = [(str(n), lightgbm.LGBMRegressor(n_estimators=n, verbose=-1)) for n in (2, 3)]
+    explainer = cx.TreeExplainer(ensemble.VotingRegressor(members).fit(table, Y))
+    assert_close(explainer.shap_values(table.astype({"c": str})), explainer.shap_values(table), 0)
+
+
 def test_an_unknown_step_without_a_background_is_learnt_from_the_rows():
     model = make_pipeline(Bits(), tree(6)).fit(X, Y)
     model[0].feature_names_in_ = np.array(X.columns)

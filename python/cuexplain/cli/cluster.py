@@ -17,7 +17,8 @@ from cuexplain.cli.writing import table_writer
 from cuexplain.core.batching import progress
 from cuexplain.core.errors import InputError, require
 from cuexplain.core.files import Access, hidden_folder, replacing
-from cuexplain.dask import SharedExplainer
+from cuexplain.dask import delayed
+from cuexplain.explain.jobs import Shared
 
 _TASK_ROWS = 2**20
 _TASKS_PER_THREAD = 4
@@ -47,8 +48,8 @@ def run(
         parts = [folder / f"part-{number:06}.parquet" for number in range(len(pieces))]
         starts = itertools.accumulate((piece.n_rows for piece in pieces), initial=0)
         job = (
-            SharedExplainer(explainer).delayed(),
-            SharedExplainer((plan, convert, sample)).delayed(),
+            delayed(explainer),
+            delayed((plan, convert, sample)),
         )
         task = require("dask", "dask").delayed(_explain_piece, pure=False)
         tasks = [task(*job, *work) for work in zip(pieces, parts, starts, strict=False)]
@@ -111,7 +112,7 @@ def _connect(address: str | None) -> Iterator[Any]:
 
 
 def _explain_piece(
-    explainer: SharedExplainer, job: SharedExplainer, piece: Piece, part: Path, first_row: int
+    explainer: Shared, job: Shared, piece: Piece, part: Path, first_row: int
 ) -> tuple[int, dict[str, Any], Sample | None]:
     plan, convert, sample = job.open()
     convert, sample = copy.deepcopy((convert, sample))

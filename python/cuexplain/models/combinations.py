@@ -20,6 +20,7 @@ from cuexplain.models.model import Decomposition, Model
 from cuexplain.models.output import PROBABILITY, UNKNOWN, Output
 from cuexplain.models.readers import unsupported
 from cuexplain.models.returned import as_matrix
+from cuexplain.models.rows import with_categories
 from cuexplain.models.structures import Structure, mapped, stacked
 
 Part: TypeAlias = Decomposition
@@ -74,6 +75,9 @@ class Combination(Model, abc.ABC):
 
     def category_columns(self) -> dict[int, Sequence[Any] | None]:
         return {c: own for member in self.members for c, own in member.category_columns().items()}
+
+    def rows_for(self, table: Table) -> Any:
+        return with_categories(super().rows_for(table), self.structure())
 
     def decomposition(self, method: str) -> Decomposition:
         self.check_not_overridden()

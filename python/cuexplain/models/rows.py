@@ -55,3 +55,17 @@ def for_sklearn(table: Table, names: tuple[str, ...] | None) -> Any:
         return table.native.set_axis(list(names), axis=1)
     is_polars = table.frame.implementation.is_polars()
     return table.native if is_polars and table.is_numeric else table.frame.to_pandas()
+
+
+def with_categories(rows: Any, structure: Any) -> Any:
+    """A pandas frame's text as categories, where a member of the model was trained on those."""
+    levels = {} if structure is None else structure.inputs.levels
+    if not levels or not hasattr(rows, "iloc"):
+        return rows
+    rows = rows.copy(deep=False)
+    for position, names in levels.items():
+        if (column := rows.iloc[:, position]).dtype.name != "category":
+            known = [name for name in names.tolist() if name == name and name is not None]
+            unseen = [name for name in column.dropna().unique() if name not in known]
+            rows.isetitem(position, require("pandas").Categorical(column, known + unseen))
+    return rows
