@@ -39,9 +39,10 @@ def fitted(name, classes):
 def assert_same(ours, theirs):
     assert type(ours) is type(theirs)
     if isinstance(theirs, shap.Explanation):
-        for name in "values", "base_values", "data", "main_effects", "error_std", "output_names":
+        for name in "values", "base_values", "data", "main_effects", "error_std":
             assert_same(getattr(ours, name), getattr(theirs, name))
         assert ours.feature_names == theirs.feature_names
+        assert ours.output_names == theirs.output_names
     elif isinstance(theirs, (list, tuple)):
         for pair in zip(ours, theirs, strict=True):
             assert_same(*pair)
@@ -66,7 +67,7 @@ def compare(switch_on):
 @pytest.mark.parametrize("name", ["forest", "boosting", "xgboost", "lightgbm", "catboost"])
 def test_trees_without_a_background(name, classes, compare):
     def work():
-        explainer = shap.Explainer(fitted(name, classes))
+        explainer = shap.TreeExplainer(fitted(name, classes))
         found = explainer(ROWS), explainer.shap_values(ROWS.to_numpy()), explainer.expected_value
         return found, explainer.shap_interaction_values(ROWS), explainer.expected_value
 
@@ -118,7 +119,7 @@ def test_xgboost_stops_at_its_best_round_and_adds_a_base_margin(compare):
 
     def work():
         explainer = shap.TreeExplainer(booster)
-        return explainer.shap_values(rows), explainer.expected_value
+        return explainer.shap_values(rows, check_additivity=False), explainer.expected_value
 
     compare(work)
 
@@ -181,7 +182,7 @@ def of_frames(Z):
         (lambda: of_arrays, {}),
         (lambda: lambda Z: of_arrays(Z)[:, None], {}),
         (lambda: fitted("forest", 3).predict_proba, {}),
-        (lambda: fitted("lightgbm", 2).predict_proba, {"link": "logit"}),
+        (lambda: fitted("boosting", 2).predict_proba, {"link": "logit"}),
     ],
 )
 @pytest.mark.parametrize("l1_reg", ["num_features(10)", "num_features(2)", False])

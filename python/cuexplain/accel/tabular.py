@@ -15,6 +15,7 @@ import pandas as pd
 import scipy.sparse
 import shap
 from shap.utils._masked_model import link_reweighting
+from sklearn.linear_model import lars_path_gram
 
 from cuexplain.accel.dispatch import Unsupported, need
 from cuexplain.core.errors import CuexplainError
@@ -22,7 +23,7 @@ from cuexplain.data.background import Background
 from cuexplain.models.adapters import as_model
 from cuexplain.shapley.auto import Explainer
 from cuexplain.shapley.exact import ExactExplainer
-from cuexplain.shapley.kernel import KernelExplainer, keep_largest
+from cuexplain.shapley.kernel import KernelExplainer
 from cuexplain.shapley.linear import LinearExplainer
 from cuexplain.shapley.permutation import PermutationExplainer
 
@@ -42,8 +43,9 @@ def kernel_values(explainer: Any, X: Any, kwargs: dict[str, Any]) -> np.ndarray:
     need(most_kept or l1_reg in (False, 0), f"l1_reg={l1_reg!r} depends on shap's own coalitions")
 
     names, order = getattr(explainer, "_background_columns", None), slice(None)
+    need(not isinstance(X, pd.DataFrame) or X.columns.is_unique, "X repeats a column name")
     if isinstance(X, pd.DataFrame) and names is not None:  # from 0.54 on, shap matches them
-        need(X.columns.is_unique and set(X.columns) == set(names), "X has other columns")
+        need(set(X.columns) == set(names), "X has other columns")
         X, order = X.loc[:, names], names.get_indexer(X.columns)
     rows = X.values if isinstance(X, (pd.DataFrame, pd.Series)) else X
     need(type(rows) is np.ndarray or scipy.sparse.issparse(rows), "X is not a table")
@@ -59,9 +61,32 @@ def kernel_values(explainer: Any, X: Any, kwargs: dict[str, Any]) -> np.ndarray:
     values = ours.shap_values(rows, silent=kwargs.get("silent", False))
     values = values.reshape(-1, rows.shape[-1], explainer.D)
     if most_kept and int(most_kept[1]) < rows.shape[-1]:
-        keep_largest(values, int(most_kept[1]))
+        each = rows.tolil() if scipy.sparse.issparse(rows) else np.atleast_2d(rows)
+        for row, own in enumerate(values):
+            varying = explainer.varying_groups(each[row : row + 1])
+            for output in own.T:
+                output[varying] = _selected(output[varying], int(most_kept[1]))
     values = values[:, order] if explainer.vector_out else values[:, order, 0]
     return values if rows.ndim == 2 else values[0]
+
+
+def _selected(values: np.ndarray, count: int) -> np.ndarray:
+    """What shap's ``l1_reg="num_features(count)"`` makes of these Shapley values.
+
+    shap takes the first features of a LARS path. Over all coalitions of M features, its regression
+    has the Gram matrix ``I + (M - 2) / M`` and the Shapley values as its solution, so the path
+    needs no coalitions. A refit then shares the others' values evenly among those taken.
+    """
+    if len(values) <= count or not values.any():
+        return values
+    order, coupling = np.argsort(values), 1 - 2 / len(values)
+    ends = np.union1d(order[:count], order[-count:])  # the path takes from the extremes
+    moments = (values[ends] + coupling * values.sum()) / abs(values).max()
+    gram = np.eye(len(ends)) + coupling
+    kept = ends[lars_path_gram(moments, gram, n_samples=1, max_iter=count)[1]]
+    selected = np.zeros_like(values)
+    selected[kept] = values[kept] + (values.sum() - values[kept].sum()) / len(kept)
+    return selected
 
 
 def linear_values(explainer: Any, X: Any) -> np.ndarray:

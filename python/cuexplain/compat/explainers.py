@@ -8,6 +8,7 @@ from cuexplain.shapley.auto import Explainer
 from cuexplain.shapley.exact import ExactExplainer
 from cuexplain.shapley.kernel import KernelExplainer
 from cuexplain.shapley.linear import LinearExplainer
+from cuexplain.shapley.partition import PartitionExplainer
 from cuexplain.shapley.permutation import PermutationExplainer
 from cuexplain.shapley.tree import TreeExplainer
 
@@ -18,6 +19,7 @@ GPUTree = GPUTreeExplainer = TreeExplainer
 Gradient = GradientExplainer = IntegratedGradients
 Kernel = KernelExplainer
 Linear = LinearExplainer
+Partition = PartitionExplainer
 Permutation = PermutationExplainer
 Sampling = SamplingExplainer = KernelExplainer
 Tree = TreeExplainer

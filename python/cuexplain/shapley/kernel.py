@@ -222,11 +222,6 @@ def _selection_rule(l1_reg: Any, budget: int) -> tuple[str, float] | None:
     )
 
 
-def keep_largest(values: Array, count: int) -> None:
-    """Apply ``l1_reg="num_features(count)"`` to (rows, features, outputs), in place."""
-    _select(values, None, "count", count)
-
-
 def _select(values: Array, errors: Array, by: str, limit: float) -> None:
     """Select features and refit, in place.
 
