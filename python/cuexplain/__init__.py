@@ -26,11 +26,13 @@ if TYPE_CHECKING:
     from cuexplain.compat.plots import force_plot as force_plot
     from cuexplain.compat.plots import getjs as getjs
     from cuexplain.compat.plots import group_difference_plot as group_difference_plot
+    from cuexplain.compat.plots import image_plot as image_plot
     from cuexplain.compat.plots import initjs as initjs
     from cuexplain.compat.plots import multioutput_decision_plot as multioutput_decision_plot
     from cuexplain.compat.plots import partial_dependence_plot as partial_dependence_plot
     from cuexplain.compat.plots import save_html as save_html
     from cuexplain.compat.plots import summary_plot as summary_plot
+    from cuexplain.compat.plots import text_plot as text_plot
     from cuexplain.compat.plots import waterfall_plot as waterfall_plot
     from cuexplain.compat.utils import approximate_interactions as approximate_interactions
     from cuexplain.core.errors import CuexplainError as CuexplainError
@@ -58,9 +60,9 @@ if TYPE_CHECKING:
     from cuexplain.local.anchors import AnchorExplainer as AnchorExplainer
     from cuexplain.local.counterfactuals import CounterfactualExplainer as CounterfactualExplainer
     from cuexplain.local.lime import LimeExplainer as LimeExplainer
-    from cuexplain.plots.report import report as report
     from cuexplain.production.drift import DriftMonitor as DriftMonitor
     from cuexplain.production.pipeline import ExplanationPipeline as ExplanationPipeline
+    from cuexplain.reporting.report import report as report
     from cuexplain.shapley.auto import Explainer as Explainer
     from cuexplain.shapley.exact import ExactExplainer as ExactExplainer
     from cuexplain.shapley.kernel import KernelExplainer as KernelExplainer
@@ -109,6 +111,8 @@ _HOMES = {
     "SamplingExplainer": "compat.explainers",
     "dependence_plot": "compat.plots",
     "summary_plot": "compat.plots",
+    "image_plot": "compat.plots",
+    "text_plot": "compat.plots",
     "decision_plot": "compat.plots",
     "force_plot": "compat.plots",
     "getjs": "compat.plots",
@@ -118,7 +122,7 @@ _HOMES = {
     "partial_dependence_plot": "compat.plots",
     "save_html": "compat.plots",
     "waterfall_plot": "compat.plots",
-    "report": "plots.report",
+    "report": "reporting.report",
     "DriftMonitor": "production.drift",
     "ExplanationPipeline": "production.pipeline",
 }

@@ -156,6 +156,9 @@ def waterfall_plot(
     return plots.waterfall(shap_values, max_display, show, **style)
 
 
+text_plot, image_plot = plots.text, plots.image
+
+
 def _waterfall_legacy(
     expected_value: Any,
     shap_values: Any = None,
@@ -391,7 +394,7 @@ def partial_dependence_plot(
     kind = "both" if ice and len(keys) == 1 else "average"
     result = partial_dependence(model, data, wanted, grid=grids, kind=kind, silent=True)
     result = dataclasses.replace(result, features=tuple(given.names[p] for p in positions))
-    axes = plots.effect(result, title=" ", ax=ax, show=False)
+    axes = plots.effect(result, title="", ax=ax, show=False)
     canvas.label(axes, y=ylabel)
     if len(keys) == 1:
         for line in axes.lines[:-1]:

@@ -90,7 +90,7 @@ def name_ticks(axis: Any, names: Sequence[str], positions: Any = None) -> None:
     axis.set_ticks(positions, names)
     labels = axis.get_majorticklabels()
     wording.literal(*labels)
-    if axis.axis_name == "x" and len(names) * max(map(wording.width, names), default=0) > 40:
+    if axis.axis_name == "x" and len(names) * max(map(wording.width, names), default=0) > 45:
         for tick in labels:
             tick.set(rotation=90 if len(names) > 16 else 40, rotation_mode="anchor", ha="right")
             tick.set(fontsize="x-small" if len(names) > 24 else tick.get_fontsize())

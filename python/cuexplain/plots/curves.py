@@ -81,7 +81,9 @@ def effect(
             canvas.legend(axes, [(n, canvas.series_color(p), "s") for p, n in enumerate(labels)])
         axes.grid(axis="y", color=canvas.FAINT, linewidth=0.5)
         canvas.label(axes, y=wording.wrapped(scale, 40))
-    return canvas.finish(axes, ax, show, title or wording.sentence(result.method))
+    return canvas.finish(
+        axes, ax, show, wording.sentence(result.method) if title is None else title
+    )
 
 
 def _chosen(result: Any, output: Any, needs_one: bool) -> tuple[Any, Any, list[Any] | None, str]:
@@ -148,7 +150,7 @@ def _compared(
     axes.grid(axis="y", color=canvas.FAINT, linewidth=0.5)
     canvas.label(axes, y=wording.wrapped(stated[0], 40))
     methods = " and ".join(dict.fromkeys(result.method for result in results.values()))
-    return canvas.finish(axes, ax, show, title or wording.sentence(methods))
+    return canvas.finish(axes, ax, show, wording.sentence(methods) if title is None else title)
 
 
 def _mark(

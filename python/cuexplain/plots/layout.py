@@ -25,7 +25,7 @@ class YieldingLayout(TightLayoutEngine):
     """
 
     def __init__(self) -> None:
-        super().__init__(pad=0.6, h_pad=1.2, w_pad=1.2)
+        super().__init__(pad=0.9, h_pad=1.2, w_pad=1.2)
         self._margins = dict(vars(SubplotParams()))
 
     def execute(self, fig: Any) -> None:
