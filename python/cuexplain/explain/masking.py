@@ -32,7 +32,10 @@ class MaskedInputs(Protocol):
 
     @property
     def background_outputs(self) -> Array:
-        """(background inputs, outputs), with everything masked."""
+        """(background inputs, outputs), with everything masked.
+
+        If they depend on the explained input, as they do under its offset, it is a first axis.
+        """
 
     def active(self) -> Array:
         """(explained inputs, background inputs, players): whether masking a player can matter."""

@@ -54,7 +54,7 @@ def is_container(data: Any) -> bool:
 
 
 def open_rows(data: Any, ensemble: Ensemble, what: str = "X") -> tuple[Table, np.ndarray | None]:
-    """The table, and what its container adds to each row's margins, as (rows, outputs)."""
+    """The table, and its container's base margin as (rows, outputs), if it has one."""
     if not is_container(data):
         return as_table(data, what), None
     if is_a(data, "Pool"):
@@ -65,12 +65,7 @@ def open_rows(data: Any, ensemble: Ensemble, what: str = "X") -> tuple[Table, np
                 f"{what} is a DMatrix, which is for XGBoost models. Pass its data."
             )
         table, offset = _open_dmatrix(data), data.get_base_margin()
-    if not offset.size:
-        return table, None
-    offset = offset.astype(np.float64).reshape(table.n_rows, -1)
-    return table, offset if is_a(
-        data, "Pool"
-    ) else offset - ensemble.intercept  # XGBoost's replaces it
+    return table, offset.reshape(table.n_rows, -1) if offset.size else None
 
 
 def _open_pool(pool: Any, ensemble: Ensemble) -> Table:

@@ -32,6 +32,8 @@ class Ensemble:
     linear
         Linear terms that add to the trees' margins, in a combination of models. Code that reads
         only the trees must refuse such a model.
+    default_offset
+        The part of ``intercept`` that a row's own offset replaces, as it does in XGBoost.
     precision
         The rounding of the library's own margins.
     """
@@ -47,6 +49,7 @@ class Ensemble:
     has_cover: bool = True
     precision: float = float(np.finfo(np.float64).eps)
     linear: Linear | None = None
+    default_offset: Any = 0.0
 
     def __post_init__(self) -> None:
         self.intercept = np.asarray(self.intercept, np.float64).ravel()

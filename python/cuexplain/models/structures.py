@@ -120,6 +120,7 @@ def mapped(structure: Structure, affine: Affine) -> Any:
         link=Link(),
         classes=None,
         sums_to_one=False,
+        default_offset=np.broadcast_to(structure.default_offset, len(weights)) @ weights,
         linear=structure.linear and mapped(structure.linear, Affine(weights)),
     )
 
@@ -173,4 +174,5 @@ def _summed_trees(parts: list[Ensemble], linear: Linear | None) -> Ensemble:
         has_cover=all(part.has_cover for part in parts),
         precision=max(linear.precision if linear else 0, *(part.precision for part in parts)),
         linear=linear,
+        default_offset=sum(part.default_offset for part in parts),
     )

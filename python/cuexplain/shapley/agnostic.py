@@ -122,10 +122,11 @@ class AgnosticExplainer(CallingExplainer):
         silent: bool = False,
         interactions: bool = False,
         with_errors: bool = False,
+        base_margin: Any = None,
     ) -> Attributions:
         mixer, is_logit = self._mixer.prepared_for(rows), self.link == "logit"
         called = MixedTables(mixer, rows.table, self._data, self._outputs, rows.players.of_column)
-        table, fused = called.table, self._fused_rows(called, rows)
+        table, fused = called.table, self._fused_rows(called, rows, base_margin)
         device, cells, threads = mixer.device, CELLS, 1
         if fused is not None:
             device = fused.choose_device(self.device, table.device, self.n_jobs)
@@ -136,6 +137,7 @@ class AgnosticExplainer(CallingExplainer):
         shape = (table.n_rows, *[n_players] * (1 + interactions), n_outputs)
         values = allocate_result(shape, device=device)
         variances = allocate_result(shape, device=device) if with_errors else None
+        base = None if base_margin is None else np.zeros((table.n_rows, n_outputs))
         weighted = np.flatnonzero(self._weights)
         partners = n_players if interactions else 1
         step, background_step = self._steps(len(weighted), partners, fused, device, threads)
@@ -166,13 +168,15 @@ class AgnosticExplainer(CallingExplainer):
                     values[where] += device.xp.moveaxis(found, 1, -1)
                     if variances is not None:
                         variances[where] += device.xp.moveaxis(variance, 1, -1)
+                    if base is not None:
+                        base[part] += self._weights[positions] @ to_host(inputs.background_outputs)
                     if fused is None and not (silent or self.silent):
                         steps_left = (table.n_rows - part.start) / (part.stop - part.start)
                         steps_left *= len(weighted) / background_step
                         self._mention_if_long((time.perf_counter() - started) * steps_left)
                 advance(part.stop - part.start)
             errors = None if variances is None else device.xp.sqrt(variances, out=variances)
-        return Attributions(values, errors)
+        return Attributions(values, errors, logit(base) if is_logit and base is not None else base)
 
     def _mention_if_long(self, seconds: float) -> None:
         if seconds > _LONG_SECONDS and not self._has_mentioned:
@@ -183,15 +187,20 @@ class AgnosticExplainer(CallingExplainer):
                 self.reason,
             )
 
-    def _fused_rows(self, called: MixedTables, rows: Aligned) -> FusedRows | None:
+    def _fused_rows(self, called: MixedTables, rows: Aligned, base_margin: Any) -> FusedRows | None:
         """The games on the model's structure. After one surprise, the model is called for good."""
-        if (model := self._fused) is None or not called.table.n_rows:
+        if not (n_rows := called.table.n_rows):
             return None
-        try:
-            return model.checked_rows(as_table(self.model_rows(rows)), called, self.n_jobs)
-        except (UnsupportedModelError, InputError) as error:
-            self._give_up_structure(error)
-            return None
+        if (model := self._fused) is not None:
+            offsets = None if base_margin is None else model.offsets(base_margin, n_rows)
+            try:
+                table = as_table(self.model_rows(rows))
+                return model.checked_rows(table, called, offsets, self.n_jobs)
+            except (UnsupportedModelError, InputError) as error:
+                self._give_up_structure(error)
+        if base_margin is not None:
+            raise InputError(f"base_margin needs a model whose margin can be read. {self.reason}")
+        return None
 
     def _give_up_structure(self, error: CuexplainError) -> None:
         self._fused, self.reason = None, str(error).partition(" Use ")[0]

@@ -234,12 +234,14 @@ class Explainer:
         outputs: Any = None,
         top: int | None = None,
         batch_size: int | None = None,
+        base_margin: Any = None,
     ) -> Explanation:
         """Explain rows. A budget, ``nsamples`` or ``max_evals``, bounds only a sampled method.
 
         Any other option raises if the method that was chosen does not have it. For documents and
         images, ``outputs`` lists the classes to explain, ``top`` keeps those that are among the
         ``top`` highest for some input, and ``batch_size`` bounds one call of the model.
+        ``base_margin`` gives each row an offset, as in ``TreeExplainer``.
         """
         refuse_approximate(approximate)
 
@@ -251,6 +253,7 @@ class Explainer:
                 l1_reg=l1_reg,
                 top=top,
                 batch_size=batch_size,
+                base_margin=base_margin,
             )
             if outputs is not None:  # a list, so that class 0 is not taken for False
                 is_label = isinstance(outputs, numbers.Number)
@@ -275,6 +278,7 @@ class Explainer:
         check_additivity: bool = True,
         approximate: bool = False,
         silent: bool = False,
+        base_margin: Any = None,
     ) -> Any:
         """(rows, features), with a last axis of outputs if there are several."""
         refuse_approximate(approximate)
@@ -288,6 +292,7 @@ class Explainer:
                 tree_limit=tree_limit,
                 as_list=as_list,
             )
+            own |= self._accepted(self.explainer.shap_values, base_margin=base_margin)
             if self.method == "permutation" and not more:
                 return self.explainer(X, **own).values  # by the same budget as a call
             return self.explainer.shap_values(X, **own, **more)
@@ -312,7 +317,7 @@ class Explainer:
         given = {
             name: value
             for name, value in options.items()
-            if hasattr(value, "__len__") or value not in (None, False)
+            if value is not None and (name == "base_margin" or hasattr(value, "__len__") or value)
         }
         for name in given:
             if name not in inspect.signature(function).parameters:

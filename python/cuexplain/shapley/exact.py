@@ -34,6 +34,7 @@ class ExactExplainer(AgnosticExplainer):
         silent: bool = False,
         *,
         max_evals: int | str | None = None,
+        base_margin: Any = None,
     ) -> Explanation:
         """Values, or interaction values. Refuses to start if ``max_evals`` is too few."""
         count = len(self.features.players)
@@ -43,15 +44,23 @@ class ExactExplainer(AgnosticExplainer):
                 f"max_evals={max_evals} is too small a budget: {count} features have "
                 f"{needed} coalitions. Raise it, or use KernelExplainer."
             )
-        return self._explanation(X, plan=_plan, interactions=bool(interactions), silent=silent)
+        return self._explanation(
+            X, plan=_plan, interactions=bool(interactions), silent=silent, base_margin=base_margin
+        )
 
-    def shap_values(self, X: Any, silent: bool = False, as_list: bool = False) -> Any:
+    def shap_values(
+        self, X: Any, silent: bool = False, as_list: bool = False, *, base_margin: Any = None
+    ) -> Any:
         """(rows, features), with a last axis of outputs (or a list, if ``as_list``) for several."""
-        return self._values(X, as_list, plan=_plan, silent=silent)
+        return self._values(X, as_list, plan=_plan, silent=silent, base_margin=base_margin)
 
-    def shap_interaction_values(self, X: Any, silent: bool = False) -> Any:
+    def shap_interaction_values(
+        self, X: Any, silent: bool = False, *, base_margin: Any = None
+    ) -> Any:
         """(rows, features, features): half of each interaction; a line sums to its value."""
-        return self._values(X, plan=_plan, interactions=True, silent=silent)
+        return self._values(
+            X, plan=_plan, interactions=True, silent=silent, base_margin=base_margin
+        )
 
 
 def _plan(n_players: int) -> Plan:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from cuexplain import kernels
 from cuexplain.core.batching import batches, thread_count
 from cuexplain.core.costs import Cost
 from cuexplain.core.device import CPU, Array, Device, choose_device, to_host
-from cuexplain.core.errors import UnsupportedModelError
+from cuexplain.core.errors import InputError, UnsupportedModelError
 from cuexplain.data.table import SparseTable, Table
 from cuexplain.explain.masking import MixedTables, any_by_player
 from cuexplain.kernels.trees import Trees, no_trees
 from cuexplain.models.composite import Composite, decomposed
 from cuexplain.models.linear import add_by_owner
+from cuexplain.models.offsets import read_offsets
 from cuexplain.models.predictor import Predictor
 from cuexplain.models.probing import probe
 from cuexplain.shapley.tree.interventional import rank_background
@@ -42,11 +44,14 @@ class Side:
         (rows, margins, players): the linear terms. The last axis is empty if there are none.
     outputs
         (rows, outputs): what the live model gives, so that values add up to its own predictions.
+    margins
+        (rows, margins). Only offsets need them.
     """
 
     ranks: Array
     terms: Array
     outputs: Array
+    margins: Array
 
     def rows(self, which: slice | np.ndarray, device: Device) -> Side:
         return Side(*(device.put(part[which]) for part in vars(self).values()))
@@ -64,6 +69,8 @@ class FusedRows:
         The player of each of the trees' slots.
     features, feature_player
         The features that the trees test, and the player of each.
+    offsets
+        (explained rows, margins), or None. The live model cannot be called with them.
     """
 
     composite: Composite
@@ -74,6 +81,7 @@ class FusedRows:
     feature_player: np.ndarray
     explained: Side
     background: Side
+    offsets: Array | None
     device: Device = CPU
 
     def between(self, explained: slice, background: np.ndarray, device: Device) -> FusedRows:
@@ -82,6 +90,7 @@ class FusedRows:
             self,
             explained=self.explained.rows(explained, device),
             background=self.background.rows(background, device),
+            offsets=None if self.offsets is None else device.put(self.offsets[explained]),
             device=device,
         )
 
@@ -91,11 +100,15 @@ class FusedRows:
 
     @property
     def explained_outputs(self) -> Array:
-        return self.explained.outputs
+        if self.offsets is None:
+            return self.explained.outputs
+        return self.composite.head(self.explained.margins + self.offsets)
 
     @property
     def background_outputs(self) -> Array:
-        return self.background.outputs
+        if self.offsets is None:
+            return self.background.outputs
+        return self.composite.head(self.background.margins + self.offsets[:, None])
 
     def active(self) -> Array:
         own, other, features = self.explained, self.background, self.device.put(self.features)
@@ -128,6 +141,8 @@ class FusedRows:
         self, explained: Array, background: Array, seats: Array, members: Array, n_pairs: int
     ) -> Array:
         margins = self.margins(explained, background, seats, members, n_pairs)
+        if self.offsets is not None:
+            margins += self.offsets[explained][:, None, None]
         return self.composite.head(margins).swapaxes(1, 2)
 
     def choose_device(self, request: str, data: Device, n_jobs: int | None) -> Device:
@@ -154,14 +169,23 @@ class FusedModel:
         self._background = background.on_host()
         self._ranks = self._ranked(self._background, n_jobs)
 
-    def checked_rows(self, table: Table, called: MixedTables, n_jobs: int | None) -> FusedRows:
+    def offsets(self, base_margin: Any, n_rows: int) -> np.ndarray:
+        """What ``base_margin`` adds to the margins, which must be the model's own."""
+        model, structure = self.composite.predictor.model, self.composite.structure
+        if structure is not model.structure():
+            raise InputError(f"This {model.name} has no single margin that base_margin adds to.")
+        return read_offsets(base_margin, n_rows, structure)
+
+    def checked_rows(
+        self, table: Table, called: MixedTables, offsets: np.ndarray | None, n_jobs: int | None
+    ) -> FusedRows:
         """The games of ``called``, whose explained rows reach the model as ``table``.
 
         Raises ``UnsupportedModelError`` unless the kernel gives what the live model gives, for
         every row and for mixes of every row with the background.
         """
-        fused, rng = self._rows(table.on_host(), called, n_jobs), np.random.default_rng(0)
-        mixer, n_background = called.mixer, called.background.n_rows
+        fused = self._rows(table.on_host(), called, offsets, n_jobs)
+        mixer, n_background, rng = called.mixer, called.background.n_rows, np.random.default_rng(0)
         step = _SPARSE_ROWS_TRIED if mixer.is_wide else mixer.batch_rows
         for part in batches(table.n_rows, step):
             others = np.sort(rng.permutation(n_background)[: min(step, _MOST_OPPONENTS_TRIED)])
@@ -177,7 +201,9 @@ class FusedModel:
             self.composite.compare(margins.reshape(len(own), -1), own)
         return fused
 
-    def _rows(self, table: Table, called: MixedTables, n_jobs: int | None) -> FusedRows:
+    def _rows(
+        self, table: Table, called: MixedTables, offsets: np.ndarray | None, n_jobs: int | None
+    ) -> FusedRows:
         composite, of_column = self.composite, called.of_column
         probe(composite.structure, table, self._background)  # it may move features to other columns
         trees = no_trees(len(composite.intercept))
@@ -189,6 +215,11 @@ class FusedModel:
         players = np.unique(player[features] if composite.linear is None else of_column)
         if not len(players):
             raise UnsupportedModelError("The model's trees have no splits.")
+
+        def side(rows: Table, ranks: np.ndarray, outputs: Array) -> Side:
+            margins = np.zeros((rows.n_rows, 0)) if offsets is None else composite.margins(rows)
+            return Side(ranks, self._terms(rows, of_column), to_host(outputs), margins)
+
         return FusedRows(
             composite,
             trees,
@@ -196,10 +227,9 @@ class FusedModel:
             np.searchsorted(players, trees.slot_player),
             features,
             np.searchsorted(players, player[features]),
-            Side(
-                self._ranked(table, n_jobs), self._terms(table, of_column), to_host(called.outputs)
-            ),
-            Side(self._ranks, self._terms(self._background, of_column), called.background_outputs),
+            side(table, self._ranked(table, n_jobs), called.outputs),
+            side(self._background, self._ranks, called.background_outputs),
+            offsets,
         )
 
     def _ranked(self, table: Table, n_jobs: int | None) -> np.ndarray:

@@ -60,16 +60,13 @@ class Games:
         Interaction values have a second axis of players.
         """
         xp = self.inputs.device.xp
-        active, weights, self._base = (
-            self.inputs.active(),
-            self.weights,
-            self.inputs.background_outputs,
-        )
+        active, weights, base = self.inputs.active(), self.weights, self.inputs.background_outputs
         if self.logit:  # the link comes after the mean, so a row has one game against them all
             active, weights = active.any(axis=1, keepdims=True), xp.ones(1)
-            self._base = logit(self.weights @ self._base)[None]
+            base = logit(self.weights @ base)[..., None, :]
         n_rows, n_opponents, n_players = active.shape
-        n_outputs = self._base.shape[1]
+        n_outputs = base.shape[-1]
+        self._base = xp.broadcast_to(base, (n_rows, n_opponents, n_outputs))
         active = active.reshape(-1, n_players)
         shape = (len(active), n_outputs, n_players)
         values = xp.zeros(shape + (n_players,) * self.interactions)
@@ -113,7 +110,7 @@ class Games:
         xp, n_seats, repeats = self.inputs.device.xp, design.n_seats, plan.repeats
         seats = self._deal(opponents, active, design, plan)
         rows, opponents = xp.repeat(rows, repeats), xp.repeat(opponents, repeats)
-        full, empty = self.inputs.explained_outputs[rows], self._base[opponents]
+        full, empty = self.inputs.explained_outputs[rows], self._base[rows, opponents]
         full = logit(full) if self.logit else full
         n_plays, n_outputs = full.shape
         contrasts = xp.empty((n_plays, n_outputs, design.n_pairs + 1))
@@ -184,7 +181,7 @@ class Games:
             outcomes = self.inputs.outcomes(rows, opponents, seats, design.members, n_pairs)
             check_outputs(outcomes, self._base)
             return outcomes
-        mean = xp.zeros((len(rows), n_pairs, 2, self._base.shape[1]))
+        mean = xp.zeros((len(rows), n_pairs, 2, self._base.shape[-1]))
         for part in batches(len(self.weights), self._cells // (mean.size + seats.size)):
             count = part.stop - part.start
             others = xp.repeat(xp.arange(part.start, part.stop), len(rows))

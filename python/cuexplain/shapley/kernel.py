@@ -128,31 +128,53 @@ class KernelExplainer(AgnosticExplainer):
         l1_reg: Any = None,
         silent: bool = False,
         as_list: bool = False,
+        *,
+        base_margin: Any = None,
     ) -> Any:
         """(rows, features), with a last axis of outputs (or a list, if ``as_list``) for several.
 
         ``l1_reg`` keeps only some features and shares the rest of the sum among them:
         ``"num_features(k)"`` the largest ``k``, a number those larger than it, and ``"aic"`` or
         ``"bic"`` those that stand out from their standard errors.
+        ``base_margin`` gives each row an offset, as in ``TreeExplainer``.
         """
-        return self._values(X, as_list, nsamples=nsamples, l1_reg=l1_reg, silent=silent)
+        return self._values(
+            X, as_list, nsamples=nsamples, l1_reg=l1_reg, silent=silent, base_margin=base_margin
+        )
 
     def __call__(
-        self, X: Any, l1_reg: Any = None, silent: bool = False, *, nsamples: int | str | None = None
+        self,
+        X: Any,
+        l1_reg: Any = None,
+        silent: bool = False,
+        *,
+        nsamples: int | str | None = None,
+        base_margin: Any = None,
     ) -> Explanation:
         """The values of :meth:`shap_values`, with their ``error_std``."""
         return self._explanation(
-            X, nsamples=nsamples, l1_reg=l1_reg, silent=silent, with_errors=True
+            X,
+            nsamples=nsamples,
+            l1_reg=l1_reg,
+            silent=silent,
+            with_errors=True,
+            base_margin=base_margin,
         )
 
     def _explain(  # type: ignore[override]
-        self, rows: Aligned, *, nsamples: Any, l1_reg: Any, silent: bool, with_errors: bool = False
+        self,
+        rows: Aligned,
+        *,
+        nsamples: Any,
+        l1_reg: Any,
+        with_errors: bool = False,
+        **options: Any,
     ) -> Attributions:
         budget = _budget(self.nsamples if nsamples is None else nsamples)
         rule = _selection_rule(l1_reg, budget or _AUTO_COALITIONS)
         plan = functools.partial(self._plan, budget)
         with_errors |= rule is not None
-        found = super()._explain(rows, plan=plan, silent=silent, with_errors=with_errors)
+        found = super()._explain(rows, plan=plan, with_errors=with_errors, **options)
         values, errors = found.values, found.error_std
         if rule is not None and errors is not None:
             with Device.of(values).active():

@@ -78,6 +78,7 @@ class PermutationExplainer(AgnosticExplainer):
         silent: bool = False,
         *,
         error_bounds: bool = True,
+        base_margin: Any = None,
     ) -> Explanation:
         """Values from at most ``max_evals`` coalitions for each background row.
 
@@ -87,10 +88,18 @@ class PermutationExplainer(AgnosticExplainer):
         max_evals = self.max_evals if max_evals is None else max_evals
         budget = None if max_evals == "auto" else check_count("max_evals", max_evals)
         plan = functools.partial(_within, budget)
-        return self._explanation(X, plan=plan, silent=silent, with_errors=True)
+        return self._explanation(
+            X, plan=plan, silent=silent, with_errors=True, base_margin=base_margin
+        )
 
     def shap_values(
-        self, X: Any, npermutations: int = 10, silent: bool = False, as_list: bool = False
+        self,
+        X: Any,
+        npermutations: int = 10,
+        silent: bool = False,
+        as_list: bool = False,
+        *,
+        base_margin: Any = None,
     ) -> Any:
         """Values from ``npermutations`` orders for each background row."""
         count = check_count("npermutations", npermutations)
@@ -98,7 +107,7 @@ class PermutationExplainer(AgnosticExplainer):
         def plan(n_players: int) -> Plan:
             return _within(2 * (n_players - 1) * count + 1, n_players)
 
-        return self._values(X, as_list, plan=plan, silent=silent)
+        return self._values(X, as_list, plan=plan, silent=silent, base_margin=base_margin)
 
 
 def _within(budget: int | None, n_players: int) -> Plan:

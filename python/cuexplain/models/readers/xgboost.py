@@ -139,6 +139,7 @@ def read_document(
         tree_output=forest["tree_info"][: len(trees)],
         tree_round=rounds[: len(trees)],
         intercept=intercept,
+        default_offset=np.ravel(intercept),
         link=link,
         classes=classes,
         has_cover=all(len(tree.get("sum_hessian", ())) for tree in trees),

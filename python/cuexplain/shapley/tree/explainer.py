@@ -14,6 +14,7 @@ from cuexplain.core.memo import Memo
 from cuexplain.data.background import as_background
 from cuexplain.data.features import Aligned
 from cuexplain.data.players import Groups, Players
+from cuexplain.data.table import Table
 from cuexplain.explain.base import Attributions, BaseExplainer
 from cuexplain.explain.explanation import Explanation, public_expected_value
 from cuexplain.kernels.quadrature import Weighting
@@ -22,6 +23,7 @@ from cuexplain.models.compiled import result_device
 from cuexplain.models.containers import is_container, open_rows
 from cuexplain.models.frame_or_array import as_array, is_frame
 from cuexplain.models.links import Link
+from cuexplain.models.offsets import WithOffsets, read_offsets
 from cuexplain.models.output import PROBABILITY, UNKNOWN, Output
 from cuexplain.models.probing import check_determined, check_needs_no_background, probe
 from cuexplain.models.readers import unsupported
@@ -65,6 +67,8 @@ class TreeExplainer(BaseExplainer):
         default the CPU uses float64 and CUDA float32, and the result is float64.
     memory_budget
         Bytes that look-up tables and a background's patterns may take.
+    tree_limit
+        Explain only the first so many rounds. ``expected_value`` is then that of those rounds.
 
     Attributes
     ----------
@@ -89,8 +93,12 @@ class TreeExplainer(BaseExplainer):
         n_jobs: int | None = None,
         masker: Any = None,
         memory_budget: int = 1024 * MIB,
+        tree_limit: int | None = None,
         silent: bool = False,
     ) -> None:
+        self.tree_limit = (
+            None if tree_limit in (None, -1) else check_count("tree_limit", tree_limit)
+        )
         check_choice("feature_perturbation", feature_perturbation, _PERTURBATIONS)
         self.model_output = model_output
         self.memory_budget = check_count("memory_budget", memory_budget, MIB)
@@ -132,12 +140,13 @@ class TreeExplainer(BaseExplainer):
         elif self._given is not None:
             table = self.features.align(self._given.table).table
             self._compiled = with_cover_of(self._compiled, table, self._given.weights, n_jobs)
-        game = self._game(self.features.players if self.features.is_named or has_data else None)
+        players = self.features.players if self.features.is_named or has_data else None
+        game = self._game(players)
         self._magnitude = game.magnitude
         if isinstance(game, BackgroundGame):
             LiveCheck(adapter)(self._data, game.margins, game.magnitude, 1e-12)
         if model_output != "log_loss":
-            self._expected = self._base_values(game, None)
+            self._expected = self._base_values(self._game(players, self.tree_limit), None)
 
     def _describe(self, unit: str) -> Output:
         margins = self.adapter.margin_output(self.ensemble.n_outputs)
@@ -160,7 +169,7 @@ class TreeExplainer(BaseExplainer):
 
     def settings(self) -> dict[str, Any]:
         given = self._given and (self._given.data, self._given.weights)
-        return super().settings() | {"background": given}
+        return super().settings() | {"background": given, "tree_limit": self.tree_limit}
 
     @property
     def expected_value(self) -> Any:
@@ -172,7 +181,11 @@ class TreeExplainer(BaseExplainer):
             raise InputError("A loss is no prediction. Use model_output='raw' or 'probability'.")
         table = rows.table.on_host()
         try:
-            margins = fork_safe(self.adapter.margins, table)
+            if self.tree_limit is None:
+                margins = fork_safe(self.adapter.margins, table)
+            else:
+                trees = self._compiled.trees(rounds=self.tree_limit)
+                margins = self._compiled.margins(table, "cpu", self.n_jobs, trees)
         except Exception:
             self.ensemble.inputs.matrix(table, self._compiled.edges.features)  # names the column
             raise
@@ -202,7 +215,10 @@ class TreeExplainer(BaseExplainer):
             raise InputError(f"{reason} needs feature_perturbation='interventional'.")
         raise InputError(f"{reason} needs background rows. Pass some training rows as data=.")
 
-    def _game(self, players: Players | None, rounds: int | None = None) -> Game:
+    def _game(
+        self, players: Players | None, rounds: int | None = None, has_offsets: bool = False
+    ) -> Game:
+        target = WithOffsets(self._target) if self._target and has_offsets else self._target
         is_grouped = players is not None and len(players) < len(players.of_column)
         grouping = players.of_column if players is not None and is_grouped else None
 
@@ -214,15 +230,15 @@ class TreeExplainer(BaseExplainer):
                 return path_game(*selection, self.memory_budget)
             rows = (self._data, self._background_ranks, self.background.weights)
             limits = (self.memory_budget, self.n_jobs)
-            return background_game(*selection, *rows, self._target, *limits)
+            return background_game(*selection, *rows, target, *limits)
 
         inputs = self.ensemble.inputs
-        probed = inputs.unknown_steps and (
+        probed: Any = inputs.unknown_steps and (
             inputs.feature_column.tobytes(),
             *inputs.combinations.items(),
         )
-        key = (None if grouping is None else grouping.tobytes(), rounds, probed)
-        return self._games.get(key, build)
+        groups = None if grouping is None else grouping.tobytes()
+        return self._games.get((groups, rounds, probed, target is self._target), build)
 
     def _base_values(self, game: Game, y: np.ndarray | None) -> np.ndarray:
         base = game.base_values(y)
@@ -239,42 +255,53 @@ class TreeExplainer(BaseExplainer):
             self.ensemble,
             np.size(y) // (1 if self.ensemble.classes else self.ensemble.n_outputs),
         )
-        losses = self._game(None).base_values(labels)[:, 0]
+        losses = self._game(None, self.tree_limit).base_values(labels)[:, 0]
         return losses if np.ndim(y) else float(losses[0])
 
-    def _open(self, X: Any) -> tuple[Any, np.ndarray | None]:
-        """The rows, and what a ``DMatrix`` or a ``Pool`` adds to their margins."""
-        table, offset = open_rows(X, self.ensemble)
-        if offset is not None and self.background is not None:
-            raise InputError(
-                "X carries its own base margin, which has no counterpart in a background. "
-                "Pass the rows without it, or explain without data=."
-            )
-        return table, offset
+    def _open(self, X: Any, base_margin: Any = None) -> tuple[Table, np.ndarray | None]:
+        """The rows, and what their offsets add to the margins."""
+        table, own = open_rows(X, self.ensemble)
+        if own is not None and base_margin is not None:
+            raise InputError("X carries its own base margin. Leave out base_margin=.")
+        given = base_margin if own is None else own
+        return table, None if given is None else read_offsets(given, table.n_rows, self.ensemble)
+
+    def _rounds(self, tree_limit: int | None) -> int | None:
+        if tree_limit is None:
+            return self.tree_limit
+        return None if tree_limit == -1 else check_count("tree_limit", tree_limit)
 
     def _engine(
-        self, rows: Aligned, rounds: int | None, interactions: bool, weighting: Weighting
+        self,
+        rows: Aligned,
+        offset: Any,
+        rounds: int | None,
+        interactions: bool,
+        weighting: Weighting,
     ) -> Engine:
         if self.ensemble.inputs.unknown_steps or self._terms:
             partners = None if self.background is None else self._data
             probe(self.ensemble, rows.table, partners, may_combine=True)
             if self.background is None and rows.table.n_rows:
                 check_determined(self.ensemble)
-        game, n_rows = self._game(rows.players, rounds), rows.given.n_rows
+        game, n_rows = self._game(rows.players, rounds, offset is not None), rows.given.n_rows
         steps = game.row_steps(n_rows) * (4 if interactions else 1)
         device = self._compiled.choose_device(
             self.device, rows.given, steps, self.n_jobs, self.dtype
         )
         job = Job(n_rows, device, interactions, weighting, self.dtype, self.n_jobs)
         places = None if rows.taken is None else np.argsort(rows.taken)
-        return Engine(game, job, self._target, (len(rows.players), self.output.count), places)
+        target = game.target if isinstance(game, BackgroundGame) else None
+        return Engine(game, job, target, (len(rows.players), self.output.count), places)
 
-    def _labels(self, y: Any, rows: Aligned) -> np.ndarray | None:
+    def _labels(self, y: Any, offset: np.ndarray | None, rows: Aligned) -> np.ndarray | None:
+        """What the target needs to know of each row: its labels, and then its offsets."""
+        parts = [] if offset is None or self._target is None else [offset]
         if self.model_output == "log_loss":
-            return encode_labels(y, self.ensemble, rows.given.n_rows)
-        if y is not None:
+            parts.insert(0, encode_labels(y, self.ensemble, rows.given.n_rows))
+        elif y is not None:
             raise InputError("y is used only by model_output='log_loss'. Leave it out.")
-        return None
+        return np.hstack(parts) if parts else None
 
     def _explain(  # type: ignore[override]
         self,
@@ -288,10 +315,12 @@ class TreeExplainer(BaseExplainer):
         check: bool = True,
         silent: bool = False,
     ) -> Attributions:
-        labels = self._labels(y, rows)
-        base = self._expected if labels is None else self._game(rows.players).base_values(labels)
-        base = base if offset is None else base + offset
-        engine, n_rows = self._engine(rows, rounds, interactions, weighting), rows.given.n_rows
+        labels, n_rows = self._labels(y, offset, rows), rows.given.n_rows
+        engine = self._engine(rows, offset, rounds, interactions, weighting)
+        if labels is not None:
+            base = engine.game.base_values(labels)
+        else:
+            base = self._expected if offset is None else self._expected + offset
         shape = (n_rows, *engine.shape[:1] * interactions, *engine.shape)
         advice = (
             "Explain fewer rows at a time" + ", or use mean_abs_interactions" * interactions + "."
@@ -321,11 +350,11 @@ class TreeExplainer(BaseExplainer):
         return self._live_check if rounds is None else lambda *arguments: None
 
     def _sparse_values(
-        self, rows: Aligned, y: Any, rounds: int | None, check: bool, silent: bool
+        self, rows: Aligned, y: Any, offset: Any, rounds: int | None, check: bool, silent: bool
     ) -> list[Any]:
         self._refuse_terms("sparse=True")
-        labels = self._labels(y, rows)
-        engine = self._engine(rows, rounds, False, "shapley")
+        labels = self._labels(y, offset, rows)
+        engine = self._engine(rows, offset, rounds, False, "shapley")
         with progress(rows.given.n_rows, silent or self.silent) as advance:
             return sparse_values(
                 rows.table, labels, engine, self._margin_check(check, rounds), advance
@@ -342,20 +371,24 @@ class TreeExplainer(BaseExplainer):
         silent: bool = False,
         sparse: bool = False,
         approximate: bool = False,
+        base_margin: Any = None,
     ) -> Array:
         """Shapley values as (rows, features), or (rows, features, outputs).
 
         ``y`` is for ``model_output="log_loss"``. ``tree_limit`` explains only the first rounds.
         With ``sparse=True`` the result is a SciPy ``csr_array`` of (rows, features) on the host,
         or a list with one for each output. ``approximate`` is accepted only as False.
+        ``base_margin`` gives each row an offset, which it keeps against the background.
         """
         refuse_approximate(approximate)
-        table, rounds = self._open(X)[0], _rounds(tree_limit)
+        (table, offset), rounds = self._open(X, base_margin), self._rounds(tree_limit)
         if sparse:
             rows = self.features.align(table)
-            found = self._sparse_values(rows, y, rounds, check_additivity, silent)
+            found = self._sparse_values(rows, y, offset, rounds, check_additivity, silent)
             return found if len(found) > 1 else found[0]
-        return self._values(table, y=y, rounds=rounds, check=check_additivity, silent=silent)
+        return self._values(
+            table, y=y, offset=offset, rounds=rounds, check=check_additivity, silent=silent
+        )
 
     @manages_device
     def shap_interaction_values(
@@ -366,22 +399,28 @@ class TreeExplainer(BaseExplainer):
         *,
         method: str = "shapley-interactions",
         silent: bool = False,
+        base_margin: Any = None,
     ) -> Array:
         """A symmetric (features, features) matrix for each row, whose lines sum to its values.
 
         Two cells share each pair's Shapley interaction index. With ``method="shapley-taylor"`` they
         share its Shapley-Taylor index, and the diagonal holds each feature's effect on its own.
         """
-        table, options = self._open(X)[0], {"y": y, "rounds": _rounds(tree_limit), "silent": silent}
+        table, offset = self._open(X, base_margin)
+        options = {"y": y, "offset": offset, "rounds": self._rounds(tree_limit), "silent": silent}
         if not is_taylor(method):
             return self._values(table, interactions=True, **options)
         pairs = self._values(table, interactions=True, weighting="taylor", **options)
         return with_line_sums(pairs, self._values(table, **options), has_rows=not table.is_row)
 
     @manages_device
-    def banzhaf_values(self, X: Any, y: Any = None, *, silent: bool = False) -> Array:
+    def banzhaf_values(
+        self, X: Any, y: Any = None, *, silent: bool = False, base_margin: Any = None
+    ) -> Array:
         """Each feature's mean effect over all coalitions. These do not add up to the output."""
-        return self._values(self._open(X)[0], y=y, weighting="banzhaf", silent=silent)
+        table, offset = self._open(X, base_margin)
+        options: dict[str, Any] = {"offset": offset, "rounds": self.tree_limit, "silent": silent}
+        return self._values(table, y=y, weighting="banzhaf", **options)
 
     @manages_device
     def __call__(
@@ -393,18 +432,22 @@ class TreeExplainer(BaseExplainer):
         *,
         silent: bool = False,
         approximate: bool = False,
+        base_margin: Any = None,
     ) -> Explanation:
-        """The values, or with ``interactions`` the interaction values, as an ``Explanation``."""
+        """The values, or with ``interactions`` the interaction values, as an ``Explanation``.
+
+        ``base_margin`` gives each row an offset, which counts toward the row's ``base_values``.
+        """
         refuse_approximate(approximate)
-        table, offset = self._open(X)
+        table, offset = self._open(X, base_margin)
         options = {"interactions": interactions, "check": check_additivity, "silent": silent}
-        return self._explanation(table, y=y, offset=offset, **options)
+        return self._explanation(table, y=y, offset=offset, rounds=self.tree_limit, **options)
 
     @manages_device
     def mean_abs_interactions(self, X: Any, y: Any = None, *, silent: bool = False) -> Explanation:
         """The mean absolute interaction matrix, without ever holding one for every row."""
-        rows = self.features.align(self._open(X)[0])
-        values = rows.given.device.put(self._mean_abs(rows, y, silent).matrix(len(rows.players)))
+        rows, means = self._mean_abs(X, y, silent)
+        values = rows.given.device.put(means.matrix(len(rows.players)))
         axes = ("feature", "partner", "output")[: values.ndim]
         return Explanation(values, feature_names=rows.shown.names, axes=axes, **self._details())
 
@@ -414,20 +457,20 @@ class TreeExplainer(BaseExplainer):
 
         That is the mean absolute value of one of the pair's two cells, averaged over outputs.
         """
-        rows, k = self.features.align(self._open(X)[0]), check_count("k", k)
-        return self._mean_abs(rows, y, silent).strongest(rows.shown.names, k)
+        k = check_count("k", k)
+        rows, means = self._mean_abs(X, y, silent)
+        return means.strongest(rows.shown.names, k)
 
-    def _mean_abs(self, rows: Aligned, y: Any, silent: bool) -> MeanAbs:
+    def _mean_abs(self, X: Any, y: Any, silent: bool) -> tuple[Aligned, MeanAbs]:
         self._refuse_terms("A summary of interactions")
-        engine, labels = self._engine(rows, None, True, "shapley"), self._labels(y, rows)
+        table, offset = self._open(X)
+        rows, check = self.features.align(table), self._margin_check(True, self.tree_limit)
+        engine = self._engine(rows, offset, self.tree_limit, True, "shapley")
+        labels = self._labels(y, offset, rows)
         with progress(rows.given.n_rows, silent or self.silent) as advance:
-            return MeanAbs.over(rows.table, labels, engine, self._live_check, advance)
+            return rows, MeanAbs.over(rows.table, labels, engine, check, advance)
 
 
 def refuse_approximate(approximate: bool) -> None:
     if approximate:
         raise InputError("approximate=True is not supported. Leave it out to get exact values.")
-
-
-def _rounds(tree_limit: int | None) -> int | None:
-    return None if tree_limit in (None, -1) else check_count("tree_limit", tree_limit)

@@ -113,7 +113,7 @@ class BackgroundGame(Game):
         if y is None or self.target is None:
             return self._mean  # type: ignore[no-any-return]
         labels, which = np.unique(to_host(y), axis=0, return_inverse=True)
-        means = np.empty((len(labels), 1))
+        means = np.empty((len(labels), 1 if self.target.is_loss else self.trees.n_outputs))
         for some in batches(len(labels), _PAIR_BYTES // self.margins.nbytes):
             means[some] = self.weights @ self.target.value(self.margins[None], labels[some, None])
         return means[which.ravel()]

@@ -14,6 +14,7 @@ import numpy as np
 
 from cuexplain.core.batching import batches
 from cuexplain.models.links import EachMargin, Target
+from cuexplain.models.offsets import WithOffsets
 
 _SMOOTH_LINKS = ("logistic", "exp", "softplus", "identity")
 _TOLERANCE = 1e-11  # of a secant, relative to the mean secant of its row
@@ -32,6 +33,8 @@ def factor_secants(
     target: Target, margins: np.ndarray, weights: np.ndarray, largest_margin: float
 ) -> LowRankSecants | None:
     """The terms for a background with these ``margins``; None if no few terms are exact."""
+    if isinstance(target, WithOffsets) and target.link.kind == "exp":
+        target = target.target  # an offset multiplies all of a row's secants alike
     is_smooth = isinstance(target, EachMargin) and target.link.kind in _SMOOTH_LINKS
     if not is_smooth or margins.shape[1] != 1:
         return None

@@ -15,7 +15,6 @@ from cuexplain.data.frames import make_frame
 from cuexplain.data.table import Table
 from cuexplain.models.compiled import result_device
 from cuexplain.models.inputs import rows_from
-from cuexplain.models.verification import LiveCheck
 from cuexplain.shapley.tree.engine import Engine
 
 _BATCH_BYTES = 64 * MIB
@@ -63,7 +62,9 @@ class MeanAbs:
     means: np.ndarray
 
     @staticmethod
-    def over(table: Table, y: Any, engine: Engine, check: LiveCheck, advance: Advance) -> MeanAbs:
+    def over(
+        table: Table, y: Any, engine: Engine, check: Callable[..., None] | None, advance: Advance
+    ) -> MeanAbs:
         if not table.n_rows:
             raise InputError("X has no rows, so its interactions have no mean.")
         engine, n_outputs = dataclasses.replace(engine, compact=True), engine.shape[1]
