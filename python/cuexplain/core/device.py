@@ -28,6 +28,7 @@ Array: TypeAlias = Any  # a NumPy or a CuPy array
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_NO_CONTEXT = contextlib.nullcontext()
 _PROBE_FAILED = "A test kernel failed"
 _PROBE = 'extern "C" __global__ void probe(int* flag) { *flag = 1; }'
 
@@ -60,6 +61,8 @@ def as_cupy(array: Any) -> Array:
 
 
 def to_host(array: Any) -> np.ndarray:
+    if type(array) is np.ndarray:
+        return array
     return as_cupy(array).get() if is_device_array(array) else np.asarray(array)
 
 
@@ -95,7 +98,7 @@ class Device:
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which new arrays and launches go to this device."""
-        return cupy().cuda.Device(self.gpu) if self.is_gpu else contextlib.nullcontext()
+        return _NO_CONTEXT if self.gpu is None else cupy().cuda.Device(self.gpu)
 
     def put(self, array: Any, dtype: Any = None) -> Array:
         """``array`` on this device and C-contiguous, copied only if it is not both already."""
@@ -267,22 +270,24 @@ def manages_device(function: Callable[Arguments, Result]) -> Callable[Arguments,
     must change nothing that outlasts a failure.
     """
 
+    def run(attempt: _Attempt, arguments: Any, options: Any) -> Result:
+        token = _attempt.set(attempt)
+        try:
+            if "cupy" not in sys.modules:  # so there is no device to make current
+                return function(*arguments, **options)
+            with _home_of((*arguments, *options.values())).active():
+                return function(*arguments, **options)
+        finally:
+            _attempt.reset(token)
+
     @functools.wraps(function)
     def managed(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        def run(attempt: _Attempt | None) -> Result:
-            token = _attempt.set(attempt)
-            try:
-                with _home_of((*arguments, *options.values())).active():
-                    return function(*arguments, **options)
-            finally:
-                _attempt.reset(token)
-
         outer = _attempt.get()
         if outer is not None:  # the outermost call starts again, so no result mixes devices
-            return run(outer)
+            return run(outer, arguments, options)
         attempt = _Attempt()
         try:
-            return run(attempt)
+            return run(attempt, arguments, options)
         except Exception as error:
             if not (attempt.chosen.is_gpu and _may_be_the_gpus_fault(error)):
                 raise
@@ -290,7 +295,7 @@ def manages_device(function: Callable[Arguments, Result]) -> Callable[Arguments,
             attempt = _Attempt(avoids_gpu=True, moves_data=isinstance(error, TooLargeError))
         while True:  # outside the handler, whose traceback holds on to device memory
             try:
-                result = run(attempt)
+                result = run(attempt, arguments, options)
                 break
             except Exception as error:
                 is_from_cuda = isinstance(error, (MemoryError, RuntimeError, TooLargeError))

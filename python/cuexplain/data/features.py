@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,7 @@ from cuexplain.data.players import Groups, Players, find_column, members_of, pic
 from cuexplain.data.table import Table, as_table, default_names
 
 
-@dataclass(frozen=True)
-class Aligned:
+class Aligned(NamedTuple):
     """A caller's table, matched to a model.
 
     Attributes

@@ -84,8 +84,10 @@ class Table(abc.ABC):
     def has_missing(self) -> bool:
         """A quick look for NaN or null; a sparse matrix's absent entries do not count."""
         values = self.native.data if isinstance(self, SparseTable) else self.native
+        if values.dtype.kind != "f":
+            return False
         with self.device.active():
-            return values.dtype.kind == "f" and bool((values != values).any())
+            return bool(self.device.xp.count_nonzero(values != values))
 
     def has_own_codes(self, position: int) -> bool:
         """Whether a category column's codes are part of its dtype, and not of the rows at hand."""
@@ -152,6 +154,8 @@ class ArrayTable(Table):
     def numbers(self, positions: Sequence[int] | np.ndarray | None = None) -> Array:
         if not self.is_numeric:
             return super().numbers(positions)
+        if positions is None and self.native.dtype.char in "fd":
+            return self.native
         with self.device.active():
             return _floats(self.native if positions is None else self.native[:, positions])
 
@@ -237,8 +241,10 @@ class FrameTable(Table):
         return all(d.is_float() or d.is_integer() for d in self.frame.schema.values())
 
     def has_missing(self) -> bool:
-        if self.is_pandas_like and (self.device.is_gpu or self.is_numeric):
+        if self.is_pandas_like and self.device.is_gpu:
             return bool(self.native.isna().values.any())
+        if self.is_pandas_like and self.is_numeric:
+            return bool(np.count_nonzero(np.isnan(self.native.to_numpy(np.float64))))
         if self.pandas_arrays is not None:
             return columns.has_missing(self.pandas_arrays)
         return any(self.frame.null_count().row(0))

@@ -22,6 +22,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import CompileResultCacheImpl, NullCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _CHECKSUM_LENGTH = 32
@@ -45,13 +46,13 @@ class CodeCache(NullCache):
         return CompileResultCacheImpl(self._function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         with contextlib.suppress(Exception):  # whatever is wrong, compiling mends it
             stored = self._path(signature, context.codegen()).read_bytes()
             checksum, content = stored[:_CHECKSUM_LENGTH], stored[_CHECKSUM_LENGTH:]
             if checksum == self._checksum(signature, content):
                 compiled_for, code = pickle.loads(content)
                 if compiled_for == signature:
+                    _prepare_to_load(context, content)
                     return self._format.rebuild(context, code)
         return None
 
@@ -70,13 +71,21 @@ class CodeCache(NullCache):
             finally:
                 unfinished.unlink(missing_ok=True)
 
+    def has_code(self) -> bool:
+        """Whether some signature has a file, which is likely but not sure to load."""
+        with contextlib.suppress(Exception):
+            return any(Path(self._format.locator.get_cache_path()).glob(f"{self._stem}-*.nbc"))
+        return False
+
+    @property
+    def _stem(self) -> str:
+        name = re.sub(r"[<>]", "", self._function.__qualname__)
+        return f"{_prefix(self._source)}{name}-{self._function.__code__.co_firstlineno}"
+
     def _path(self, signature: Any, codegen: Any) -> Path:
         """The name tells apart the versions of a function that may be in use at once."""
-        function = self._function
-        variant = (signature, codegen.magic_tuple(), self._options, _closure(function))
-        name = re.sub(r"[<>]", "", function.__qualname__)
-        name += f"-{function.__code__.co_firstlineno}-{self._digest(variant)[:16]}"
-        name = f"{_prefix(self._source)}{name}.{sys.implementation.cache_tag}.nbc"
+        variant = (signature, codegen.magic_tuple(), self._options, _closure(self._function))
+        name = f"{self._stem}-{self._digest(variant)[:16]}.{sys.implementation.cache_tag}.nbc"
         return Path(self._format.locator.get_cache_path(), name)
 
     def _checksum(self, signature: Any, content: bytes) -> bytes:
@@ -95,6 +104,14 @@ class CodeCache(NullCache):
             if not (path.name.startswith(_prefix(source)) if is_own else source.exists()):
                 with contextlib.suppress(OSError):
                     path.unlink()
+
+
+def _prepare_to_load(context: Any, code: bytes) -> None:
+    """Give LLVM the symbols that the code needs. numba itself would import all that it can
+    compile, which takes longer than loading every kernel. Only hashing needs more than this."""
+    rtsys.initialize(context)
+    if b"_numba_hashsecret" in code:
+        context.refresh()
 
 
 def _prefix(source: Path) -> str:

@@ -19,8 +19,9 @@ from cuexplain.kernels.trees import Trees, compile_trees
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.inputs import rows_from
 
+_CPU_HERTZ = 3e9
 # For one step, which is one split for one row.
-_CPU_SECONDS = 1e-9  # on one core
+CPU_STEP_CYCLES = 3.0  # on one core
 _GPU_CYCLES = 1.5  # on one multiprocessor, simulated, for deep trees
 _MODEL_BYTES = 128  # to upload for each split
 _FEW_STEPS = 1e7  # no GPU repays these, and counting the cores would slow a first call
@@ -65,14 +66,24 @@ class CompiledModel:
         return compile_trees(nodes, self.tests, player_of_feature, output, n_outputs)
 
     def choose_device(
-        self, request: str, table: Table, row_steps: float, n_jobs: int | None, dtype: Any = None
+        self,
+        request: str,
+        table: Table,
+        row_steps: float,
+        n_jobs: int | None,
+        dtype: Any = None,
+        cpu_cycles: Callable[[], float | None] = lambda: None,
     ) -> Device:
-        """Resolve ``device=`` for a job of ``row_steps`` a row, with arithmetic in ``dtype``."""
+        """Resolve ``device=`` for a job of ``row_steps`` a row, with arithmetic in ``dtype``.
+
+        ``cpu_cycles`` gives a row's cost on the CPU, if that has a faster way than those steps.
+        """
         steps, repays = table.n_rows * row_steps, False
         if request == "auto" and not table.device.is_gpu and steps > _FEW_STEPS:
             row_bytes = 4 * len(self.edges.features) + 8 * table.n_columns * self.ensemble.n_outputs
+            cycles = cpu_cycles() or row_steps * CPU_STEP_CYCLES
             repays = Cost(
-                cpu_seconds=steps * _CPU_SECONDS / thread_count(n_jobs),
+                cpu_seconds=table.n_rows * cycles / _CPU_HERTZ / thread_count(n_jobs),
                 gpu_cycles=max(table.n_rows, TILE) * row_steps * _GPU_CYCLES,
                 moved_bytes=table.n_rows * row_bytes + row_steps * _MODEL_BYTES,
                 is_float64=dtype is not None and np.dtype(dtype) == np.float64,

@@ -11,7 +11,7 @@ import numpy as np
 
 from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import AdditivityError, MixingStepError
-from cuexplain.data.table import Table
+from cuexplain.data.table import FrameTable, Table
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.links import Link
 from cuexplain.models.model import Model
@@ -51,8 +51,11 @@ class LiveCheck:
 
     def __call__(self, table: Table, margins: Array, magnitude: float, slack: float) -> None:
         """``margins`` are ours for ``table``, to within ``slack`` times ``magnitude``."""
-        if not (self._model.is_live and table.n_rows and self._is_due(table)):
-            return
+        if self.is_due(table):
+            self.compare(table, margins, magnitude, slack)
+
+    def compare(self, table: Table, margins: Array, magnitude: float, slack: float) -> None:
+        """The check itself, for a call that :meth:`is_due`."""
         failed_before, self._has_failed = self._has_failed, True
         chosen = _witnesses(self._model, table, margins)
         rows = table if len(chosen) == table.n_rows else table.rows(chosen)
@@ -72,10 +75,15 @@ class LiveCheck:
             )
         self._has_failed = failed_before
 
-    def _is_due(self, table: Table) -> bool:
-        if table.n_rows >= _ALWAYS_FROM_ROWS or self._has_failed:
+    def is_due(self, table: Table) -> bool:
+        """Counts one call, and says whether to check it."""
+        n_rows = table.n_rows
+        if not (self._model.is_live and n_rows):
+            return False
+        if n_rows >= _ALWAYS_FROM_ROWS or self._has_failed:
             return True
-        kind = (type(table.native), getattr(table.native, "dtype", None), table.has_missing())
+        dtype = None if isinstance(table, FrameTable) else table.native.dtype
+        kind = (type(table.native), dtype, table.has_missing())
         self._calls[kind] = calls = self._calls.get(kind, 0) + 1
         return calls & (calls - 1) == 0
 

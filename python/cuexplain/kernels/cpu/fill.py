@@ -29,6 +29,7 @@ from cuexplain.kernels.cpu.steps import LANES
 from cuexplain.kernels.cpu.subtrees import MOST_BITS, QUAD, Targets, find_test
 from cuexplain.kernels.cpu.sweep import sweep
 from cuexplain.kernels.cpu.tables import Tables
+from cuexplain.kernels.jit import OptionalKernels
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.patterns import Patterns
@@ -378,3 +379,7 @@ def _add_leaves(
                         at = start + key * width + vector * QUAD
                         line = load(lines, failed[np.uint64(key)] * width + vector * QUAD, QUAD)
                         store(cells, at, load(cells, at, QUAD) + line)
+
+
+# All that chooses, fills and reads each game's tables is compiled along with these.
+PATH_KERNELS, BACKGROUND_KERNELS = OptionalKernels(_write), OptionalKernels(_add_leaves)

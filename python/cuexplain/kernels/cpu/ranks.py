@@ -35,14 +35,22 @@ def rank_rows(edges: Edges, matrix: np.ndarray, columns: np.ndarray) -> np.ndarr
     n_rows = len(matrix)
     width = min(TILE, -(-n_rows // 32) * 32)
     ranks = aligned_zeros((-(-n_rows // TILE), len(columns), width), np.uint32)
+    rank_into(edges, matrix, columns, np.empty(2 * TILE), ranks)
+    return ranks
+
+
+def rank_into(
+    edges: Edges, matrix: np.ndarray, columns: np.ndarray, scratch: np.ndarray, ranks: np.ndarray
+) -> None:
+    """As ``rank_rows``, into ``ranks``, which must hold zeros."""
     if not matrix.flags.forc:
         matrix, columns = matrix[:, columns], np.arange(len(columns))
-    steps = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, n_rows)
+    n_rows, n_columns = matrix.shape
+    steps = (n_columns, 1) if matrix.flags.c_contiguous else (1, n_rows)
     flat = matrix.ravel("K")
-    flat.flags.writeable = False  # of the view only; one type means one compilation
+    flat.setflags(False)  # read-only, for this view alone: one type means one compilation
     model = (edges.starts, edges.values, edges.missing_range)
-    _rank(flat, n_rows, *steps, columns, *model, np.empty(2 * TILE), ranks)
-    return ranks
+    _rank(flat, n_rows, *steps, columns, *model, scratch, ranks)
 
 
 @inlined

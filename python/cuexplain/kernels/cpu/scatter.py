@@ -19,7 +19,16 @@ def scatter(credit: np.ndarray, layout: Layout, out: np.ndarray, totals: np.ndar
 
     ``totals`` (rows, outputs) gains the sum of what each output was given.
     """
-    buffer = np.empty((_CELLS + totals.shape[1], _ROWS))
+    scatter_into(credit, layout, scatter_scratch(totals.shape[1]), out, totals)
+
+
+def scatter_scratch(n_outputs: int) -> np.ndarray:
+    return np.empty((_CELLS + n_outputs, _ROWS))
+
+
+def scatter_into(
+    credit: np.ndarray, layout: Layout, buffer: np.ndarray, out: np.ndarray, totals: np.ndarray
+) -> None:
     _scatter(credit, layout.cells, layout.starts, layout.slots, layout.signs, buffer, out, totals)
 
 

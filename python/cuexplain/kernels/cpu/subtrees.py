@@ -17,6 +17,7 @@ import numpy as np
 
 from cuexplain.kernels.cpu.chunks import CHUNK_BYTES
 from cuexplain.kernels.cpu.simd import BLOCK, inlined, kernel
+from cuexplain.kernels.jit import OptionalKernels
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.quadrature import Weighting, count_points
 from cuexplain.kernels.trees import LEAF, Trees
@@ -90,9 +91,9 @@ class Cut:
         self.has_untabled[splits] = True
 
 
-def repays_planning(trees: Trees, cycles: float) -> bool:
+def repays_planning(trees: Trees, cycles: float, kernels: OptionalKernels) -> bool:
     """Whether to look for tables in a job that would take ``cycles`` without them."""
-    if cycles < _PLAN_CYCLES:
+    if cycles < _PLAN_CYCLES or not kernels.are_due(cycles):
         return False
     splits, roots = trees.splits, trees.starts[:-1]
     forks = roots[splits["right_kind"][roots] != LEAF]

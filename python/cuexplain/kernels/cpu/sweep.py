@@ -10,7 +10,7 @@ from cuexplain.core.batching import run_threads
 from cuexplain.kernels.cpu.ranks import sum_trees
 from cuexplain.kernels.cpu.simd import BLOCK, aligned_zeros
 from cuexplain.kernels.cpu.steps import LANES
-from cuexplain.kernels.cpu.sweep_few import sweep_few
+from cuexplain.kernels.cpu.sweep_few import few_scratch, sweep_few
 from cuexplain.kernels.cpu.sweep_pairs import sweep_pairs
 from cuexplain.kernels.cpu.sweep_values import sweep_values
 from cuexplain.kernels.pairs import Pairs
@@ -19,7 +19,7 @@ from cuexplain.kernels.trees import Trees
 
 __all__ = ["points_per_pass", "sweep"]
 
-_FEW_ROWS = 4  # up to here, one row at a time beats a mostly empty block
+FEW_ROWS = 4  # up to here, one row at a time beats a mostly empty block
 
 
 def points_per_pass() -> int:
@@ -51,9 +51,8 @@ def sweep(
     def sweep_part(part: int) -> None:
         records = passes.records[bounds[part] : bounds[part + 1]]
         model = (trees.splits, trees.category_bits, records)
-        if pairs is None and n_rows <= _FEW_ROWS:
-            room = aligned_zeros((edges + 2 * passes.largest, LANES), np.float64)
-            few = (np.empty(edges, np.int64), room[:edges], room[edges:])
+        if pairs is None and n_rows <= FEW_ROWS:
+            few = few_scratch(trees, passes)
             sweep_few(*model, passes.rules, ranks, n_rows, few, credit[part], sums[part])
             return
         real = dtype or np.float64

@@ -5,11 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from cuexplain.kernels.cpu.ranks import goes_left
-from cuexplain.kernels.cpu.simd import kernel, load, select, splat, store, total
+from cuexplain.kernels.cpu.simd import aligned_zeros, kernel, load, select, splat, store, total
 from cuexplain.kernels.cpu.steps import LANES
-from cuexplain.kernels.trees import LEAF
+from cuexplain.kernels.quadrature import Passes
+from cuexplain.kernels.trees import LEAF, Trees
 
 _FOLLOWED, _REACHED = 1, 2
+
+
+def few_scratch(trees: Trees, passes: Passes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    edges = 2 * trees.depth + 2
+    room = aligned_zeros((edges + 2 * passes.largest, LANES), np.float64)
+    return np.empty(edges, np.int64), room[:edges], room[edges:]
 
 
 @kernel

@@ -93,8 +93,8 @@ class Engine:
                     del stage  # its tables must go before the next stage's come
                 if check_margins is not None:
                     margins = sums + side.put(self.game.intercept)
-                    magnitude = self._check_sums(margins, totals, labels, slab.start)
-                    check_margins(rows, margins, magnitude, self._tolerance() / 10)
+                    magnitude = self.check_sums(margins, totals, labels, slab.start)
+                    check_margins(rows, margins, magnitude, self.tolerance() / 10)
 
     def _run(
         self,
@@ -129,11 +129,11 @@ class Engine:
             table, work, results, job.device, *costs, job.n_jobs, advance_share, is_first
         )
 
-    def _tolerance(self) -> float:
+    def tolerance(self) -> float:
         default = np.float32 if self.job.device.is_gpu else np.float64
         return _TOLERANCE[np.dtype(self.job.dtype or default)]
 
-    def _check_sums(self, margins: Array, totals: Array, y: Any, first_row: int) -> float:
+    def check_sums(self, margins: Array, totals: Array, y: Any, first_row: int) -> float:
         """Returns the size of the margins, against which rounding is judged."""
         game, put = self.game, Device.of(margins).put
         magnitude = scale = game.magnitude
@@ -148,7 +148,7 @@ class Engine:
                 * max(magnitude, 1.0)
             )
         error = abs(totals[:, : wanted.shape[1]] + base - wanted)
-        if not error.max() <= self._tolerance() * scale:
+        if not error.max() <= self.tolerance() * scale:
             row = int(array_module(error).nan_to_num(error, nan=np.inf).max(axis=1).argmax())
             raise AdditivityError(
                 f"Row {first_row + row}'s values miss the model's output {to_host(wanted[row])} "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import MIB, allocate_result, progress
-from cuexplain.core.device import Array, manages_device
+from cuexplain.core.device import CPU, Array, manages_device
 from cuexplain.core.errors import InputError, check_choice, check_count
 from cuexplain.core.memo import Memo
 from cuexplain.data.background import as_background
@@ -17,6 +17,7 @@ from cuexplain.data.players import Groups, Players
 from cuexplain.data.table import Table
 from cuexplain.explain.base import Attributions, BaseExplainer
 from cuexplain.explain.explanation import Explanation, public_expected_value
+from cuexplain.kernels.cpu.few_rows import MOST_ROWS
 from cuexplain.kernels.quadrature import Weighting
 from cuexplain.models.adapters import as_model
 from cuexplain.models.compiled import result_device
@@ -36,6 +37,7 @@ from cuexplain.shapley.tree.engine import Engine
 from cuexplain.shapley.tree.game import Game, Job
 from cuexplain.shapley.tree.interventional import BackgroundGame, rank_background
 from cuexplain.shapley.tree.outputs import choose_target, encode_labels
+from cuexplain.shapley.tree.small_calls import SmallCalls
 from cuexplain.shapley.tree.summaries import MeanAbs, sparse_values
 
 _PERTURBATIONS = ("auto", "interventional", "tree_path_dependent")
@@ -130,6 +132,7 @@ class TreeExplainer(BaseExplainer):
             raise unsupported(self.model, f"its linear terms cannot be rescaled to {model_output}")
         self.output = self._describe(unit)
         self._compiled, self._live_check = adapter.compiled, LiveCheck(adapter)
+        self._small = Memo(2)
         self._games = Memo(2)
         self._terms: LinearTerms | None = None
         if background is not None:
@@ -278,6 +281,7 @@ class TreeExplainer(BaseExplainer):
         rounds: int | None,
         interactions: bool,
         weighting: Weighting,
+        device: str | None = None,
     ) -> Engine:
         if self.ensemble.inputs.unknown_steps or self._terms:
             partners = None if self.background is None else self._data
@@ -285,14 +289,27 @@ class TreeExplainer(BaseExplainer):
             if self.background is None and rows.table.n_rows:
                 check_determined(self.ensemble)
         game, n_rows = self._game(rows.players, rounds, offset is not None), rows.given.n_rows
-        steps = game.row_steps(n_rows) * (4 if interactions else 1)
-        device = self._compiled.choose_device(
-            self.device, rows.given, steps, self.n_jobs, self.dtype
-        )
-        job = Job(n_rows, device, interactions, weighting, self.dtype, self.n_jobs)
+        job = Job(n_rows, CPU, interactions, weighting, self.dtype, self.n_jobs)
+        job = game.place(job, device or self.device, rows.given)
         places = None if rows.taken is None else np.argsort(rows.taken)
         target = game.target if isinstance(game, BackgroundGame) else None
         return Engine(game, job, target, (len(rows.players), self.output.count), places)
+
+    def _small_calls(self, rows: Aligned) -> SmallCalls | None:
+        """What explains these rows if they are few, and the game and the device are fixed."""
+        table, n_rows = rows.given, rows.given.n_rows
+        if (
+            not 0 < n_rows <= MOST_ROWS
+            or self.background is not None
+            or self.device not in ("auto", "cpu")
+            or table.device.is_gpu
+            or self.ensemble.inputs.unknown_steps
+        ):
+            return None
+        small = self._small.get(
+            table.names, lambda: SmallCalls(self._engine(rows, None, None, False, "shapley", "cpu"))
+        )
+        return small if n_rows <= small.most_rows else None
 
     def _labels(self, y: Any, offset: np.ndarray | None, rows: Aligned) -> np.ndarray | None:
         """What the target needs to know of each row: its labels, and then its offsets."""
@@ -315,6 +332,10 @@ class TreeExplainer(BaseExplainer):
         check: bool = True,
         silent: bool = False,
     ) -> Attributions:
+        is_plain = y is None and rounds is None and offset is None and not interactions
+        if is_plain and weighting == "shapley" and (small := self._small_calls(rows)):
+            values = small.values(rows.table, self._live_check if check else None)
+            return Attributions(values, is_restored=True)
         labels, n_rows = self._labels(y, offset, rows), rows.given.n_rows
         engine = self._engine(rows, offset, rounds, interactions, weighting)
         if labels is not None:

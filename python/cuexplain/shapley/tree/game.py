@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cuexplain.core.device import Array, Device
 from cuexplain.core.memo import Memo
+from cuexplain.data.table import Table
 from cuexplain.kernels.layout import Sharing
 from cuexplain.kernels.pairs import Pairs, list_pairs
 from cuexplain.kernels.quadrature import Weighting
@@ -73,13 +74,24 @@ class Game(abc.ABC):
             + 24 * self.trees.n_outputs
         )
 
+    def place(self, job: Job, request: str, table: Table) -> Job:
+        """A job for the CPU, moved to the device that ``request`` resolves to."""
+        steps = self.row_steps(job.n_rows) * (4 if job.interactions else 1)
+        options = (job.n_jobs, job.dtype, lambda: self.cpu_cycles(job))
+        device = self.model.choose_device(request, table, steps, *options)
+        return replace(job, device=device) if device.is_gpu else job
+
+    @abc.abstractmethod
+    def cpu_cycles(self, job: Job) -> float | None:
+        """One row's cost if the CPU would use tables, their filling included. Else None."""
+
     @abc.abstractmethod
     def base_values(self, y: Array | None) -> np.ndarray:
         """What values start from: (outputs,), or (rows, outputs) if that depends on ``y``."""
 
     @abc.abstractmethod
     def row_steps(self, n_rows: int) -> float:
-        """A rough cost of one row, in steps of the sweep."""
+        """A rough cost of one row without the CPU's tables, in steps of the sweep."""
 
     @abc.abstractmethod
     def stages(self, job: Job, n_rows: int) -> Iterator[Stage]:

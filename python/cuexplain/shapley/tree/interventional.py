@@ -16,6 +16,7 @@ from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.memo import Memo
 from cuexplain.data.table import Table
 from cuexplain.kernels.cpu import subtrees
+from cuexplain.kernels.cpu.fill import BACKGROUND_KERNELS
 from cuexplain.kernels.cpu.patterns import apply_ready, make_ready
 from cuexplain.kernels.cpu.ranks import sum_trees
 from cuexplain.kernels.cuda import background as cuda_background
@@ -42,6 +43,10 @@ class _Plan:
     secants: LowRankSecants | None
     row_cycles: float  # for one term
     signature: Hashable  # equal for plans that can share what has been prepared
+
+    @property
+    def n_terms(self) -> int:
+        return 1 if self.secants is None else len(self.secants.pivots)
 
     @functools.cached_property
     def is_all_tabled(self) -> bool:
@@ -122,6 +127,12 @@ class BackgroundGame(Game):
         has_tables = self.target is None and self.trees.depth < n_rows.bit_length()
         return len(self.trees.splits) * (2 if has_tables else 8 + len(self.weights) / 8)
 
+    def cpu_cycles(self, job: Job) -> float | None:
+        if not len(self.trees.output):
+            return None
+        plan = self._plan(job, max(self._rows_earned, job.planned_rows))
+        return None if plan.cut is None else plan.row_cycles * plan.n_terms
+
     def stages(self, job: Job, n_rows: int) -> Iterator[Stage]:
         if not len(self.trees.output):
             yield Stage(lambda ranks, n_rows, *rest: self._sums(job, ranks, n_rows), 8, 1)
@@ -133,6 +144,8 @@ class BackgroundGame(Game):
         earned = self._rows_earned = max(self._rows_earned, job.planned_rows, seen)
         # On a GPU tables are quick to fill, and a repeated call must give the same bits.
         plan = self._plan(job, job.planned_rows if job.device.is_gpu else earned)
+        if plan.cut is None and plan.signature != "apart" and not job.device.is_gpu:
+            BACKGROUND_KERNELS.do_without(n_rows * plan.row_cycles * plan.n_terms)
         if len(plan.pieces) > 1:
             plan = self._plan(job, replace(job, n_rows=n_rows).planned_rows)
         if len(plan.pieces) == 1:
@@ -172,7 +185,8 @@ class BackgroundGame(Game):
             pieces = plan_pieces(trees, n_background, 0, job.interactions, True, self.budget)
             return _Plan(list(pieces), None, None, pairs_cycles, "apart")
 
-        return self._plans.get((n_rows, job.interactions, job.device.is_gpu), choose)
+        key = (n_rows, job.interactions, job.device.is_gpu, BACKGROUND_KERNELS.are_due())
+        return self._plans.get(key, choose)
 
     def _secants(self) -> LowRankSecants | None:
         target = self.target
@@ -187,7 +201,7 @@ class BackgroundGame(Game):
         listed = subtrees.list_cycles(trees, n_background, job.interactions, True)
         cycles = listed.sum()
         cut, sizes, table_bits = None, None, 0
-        if subtrees.repays_planning(trees, n_rows * terms * cycles):
+        if subtrees.repays_planning(trees, n_rows * terms * cycles, BACKGROUND_KERNELS):
             budget = self.budget // (2 * terms)  # the other half is for the lists
             cut = subtrees.cut_for_background(trees, pairs, n_rows, terms, listed, budget)
             cycles, sizes = cut.cycles[trees.starts[:-1]].sum(), cut.table_bytes(trees)

@@ -13,11 +13,12 @@ from cuexplain.core.batching import MIB, thread_count
 from cuexplain.core.device import Array
 from cuexplain.core.memo import Memo
 from cuexplain.kernels.cpu import subtrees
-from cuexplain.kernels.cpu.fill import fill_by_sweep
+from cuexplain.kernels.cpu.fill import PATH_KERNELS, fill_by_sweep
 from cuexplain.kernels.cpu.tables import Tables, lay_out, look_up
 from cuexplain.kernels.quadrature import plan_passes, ranges_within
+from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import Trees
-from cuexplain.models.compiled import CompiledModel
+from cuexplain.models.compiled import CPU_STEP_CYCLES, CompiledModel
 from cuexplain.shapley.tree.game import Emit, Game, Job, Stage
 
 # Past this, another pass over the rows costs little beside the look-ups, so memory is not worth it.
@@ -38,12 +39,21 @@ class PathGame(Game):
     def row_steps(self, n_rows: int) -> float:
         return len(self.trees.splits)
 
+    def cpu_cycles(self, job: Job) -> float | None:
+        if (cut := self._cut(job)) is None:
+            return None
+        starts, is_tabled = self.trees.starts, cut.table_bytes(self.trees) > 0
+        swept = np.diff(starts) * CPU_STEP_CYCLES * (4 if job.interactions else 1)
+        return float(np.where(is_tabled, cut.cycles[starts[:-1]], swept).sum())
+
     def stages(self, job: Job, n_rows: int) -> Iterator[Stage]:
         cut = self._cut(job)
         if cut is not None and cut.table_bytes(self.trees).sum() > self.budget:
             job = dataclasses.replace(job, n_rows=n_rows)
             cut = self._cut(job)
         if cut is None:
+            if not job.device.is_gpu and n_rows >= TILE:  # fewer would get no tables anyway
+                PATH_KERNELS.do_without(self._sweep_cycles(job, n_rows))
             yield self._sweep_stage(job, None)
             return
         sizes, shares = cut.table_bytes(self.trees), np.diff(self.trees.starts) / len(cut.size)
@@ -54,10 +64,13 @@ class PathGame(Game):
             if share := float(shares[some] @ (sizes[some] > 0)):
                 yield dataclasses.replace(self._table_stage(job, cut, some), share=share)
 
+    def _sweep_cycles(self, job: Job, n_rows: int) -> int:
+        return n_rows * len(self.trees.splits) * (10 if job.interactions else 4)
+
     def _cut(self, job: Job) -> subtrees.Cut | None:
         trees, n_rows = self.trees, job.planned_rows
-        cycles = n_rows * len(trees.splits) * (10 if job.interactions else 4)
-        if job.device.is_gpu or not subtrees.repays_planning(trees, cycles):
+        cycles = self._sweep_cycles(job, n_rows)
+        if job.device.is_gpu or not subtrees.repays_planning(trees, cycles, PATH_KERNELS):
             return None
         return self._cuts.get(
             (n_rows, job.interactions, job.weighting, job.dtype),
