@@ -20,6 +20,7 @@ from cuexplain import Background, TreeExplainer
 from cuexplain.models import mixes
 from cuexplain.models.inputs import Combination, Inputs
 from cuexplain.models.links import Link
+from cuexplain.models.readers import catboost_statistics
 from cuexplain.shapley.tree import combined
 from tests.trees import catalog
 from tests.trees import enumeration as exact
@@ -28,6 +29,10 @@ from tests.trees.enumeration import assert_close, precision
 
 COLUMNS = 5
 SETS = [(1, 2), (0, 4), (1, 2), (2, 3, 4), (0, 1, 3, 4)]  # column 4 is in no other feature
+KINDS = [
+    *("Borders:TargetBorderCount=3", "Buckets:TargetBorderCount=3:Prior=0.3"),
+    *("BinarizedTargetMeanValue:TargetBorderCount=5", "Counter:Prior=40"),
+]
 CATEGORIES = ["home", "job", "flag", "town"]
 
 
@@ -88,7 +93,7 @@ def test_many_rows_threads_and_small_batches_change_nothing(monkeypatch):
     want = exact.shapley(exact.background_game(predict, X, background, range(COLUMNS)))
     assert_close(TreeExplainer(ensemble, background, n_jobs=2).shap_values(X), want, 1e-10)
     monkeypatch.setattr(combined, "_MIXES_BYTES", 1000)
-    monkeypatch.setattr(mixes, "_BATCH_BYTES", 1000)
+    monkeypatch.setattr(mixes, "CELLS", 100)
     assert_close(TreeExplainer(ensemble, background).shap_values(X[:3]), want[:3], 1e-10)
 
 
@@ -133,6 +138,7 @@ def default_catboost(name):
         "binary": ("Classifier", y > 7, {"nan_mode": "Max"}),
         "classes": ("Classifier", np.digitize(y, [5, 10]), {}),
         "uncertainty": ("Regressor", y, {"loss_function": "RMSEWithUncertainty"}),
+        "statistics": ("Regressor", y, dict.fromkeys(["simple_ctr", "combinations_ctr"], KINDS)),
         "lossguide": ("Regressor", y, {"grow_policy": "Lossguide"}),
     }.get(name, ("Regressor", y, {}))
     options |= {"iterations": 25, "depth": 5, "max_ctr_complexity": 4, "cat_features": CATEGORIES}
@@ -148,7 +154,7 @@ def own_values(model, X, kind="ShapValues"):
     return np.moveaxis(values, 1, -1) if len(getattr(model, "classes_", ())) > 2 else values
 
 
-@pytest.mark.parametrize("name", ["real", "binary", "classes", "infinite"])
+@pytest.mark.parametrize("name", ["real", "binary", "classes", "statistics", "infinite"])
 def test_path_dependent_values_are_catboosts_own(name, device):
     model, X = default_catboost(name)
     explainer, want = TreeExplainer(model, device=device), own_values(model, X)
@@ -272,3 +278,11 @@ def test_methods_that_need_one_column_a_feature_call_the_model():
         lambda given: cuexplain.KernelExplainer(given, X[:3]).shap_values(X[3:5]),
     ):
         assert_close(method(model), method(lambda rows: model.predict(rows)), 1e-9)
+
+
+def test_names_that_collide_or_are_no_text_get_catboosts_hashes(monkeypatch):
+    pytest.importorskip("catboost")
+    monkeypatch.setattr(catboost_statistics, "_known_hashes", {})
+    names = ["a", b"a", b"\xff\xfe", "\xe9", "", "111524", "47220"]
+    want = [3489901818, 3489901818, 634347824, 468052468, 797982799, 1651280859, 1651280859]
+    assert catboost_statistics.hashes(names).view(np.uint32).tolist() == want

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -24,6 +24,9 @@ from cuexplain.data.table import ArrayTable, FrameTable, SparseTable, Table
 
 Rejected = Literal["NaN", "infinity", "text", "categories", "dates", "durations"]
 _FEW_ROWS = 1024  # up to here a frame costs by its columns, not by its cells
+# For rows, some of the background's rows and blocks of features with as many players each: every
+# block's values as (features, mixes, rows, background rows). See models.mixes.
+MixedValues = Callable[[Table, slice, Sequence[np.ndarray]], Iterator[np.ndarray]]
 _FLOAT32_OVERFLOW = np.float64(2.0**128 - 2.0**103)  # the least that rounds to infinity
 
 
@@ -168,6 +171,12 @@ class Inputs:
         if not is_float and self._rounds_integers(table):
             matrix = self._with_rounded_integers(table, matrix, held)
         return matrix, places
+
+    def mixer(
+        self, players_of: Mapping[int, Sequence[int]], player_of_column: np.ndarray, other: Table
+    ) -> MixedValues | None:
+        """A quicker way to these features' mixes with ``other`` than :meth:`matrix`, if any."""
+        return None
 
     def levels_for(self, table: Table) -> dict[int, np.ndarray]:
         """The levels of each categorical column of ``table``, which is in model order."""

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from cuexplain.core.batching import MIB, batches
+from cuexplain.core.batching import CELLS, batches
+from cuexplain.core.device import to_host
 from cuexplain.core.errors import InputError, InputTypeError
 from cuexplain.data.schema import Schema
 from cuexplain.data.table import Table, as_table
-from cuexplain.kernels.nodes import starts_of
 from cuexplain.models.containers import PoolTable
-from cuexplain.models.inputs import CellError
+from cuexplain.models.inputs import CellError, Inputs
 
-_BATCH_BYTES = 16 * MIB
 _CANDIDATES = 32  # random coalitions from which each next one is picked
-
-# Gives (rows, features) for a table and the numbers of some features.
-Evaluate = Callable[[Table, np.ndarray], np.ndarray]
 
 
 def shared_by_several(
@@ -32,81 +28,86 @@ def shared_by_several(
     return {feature: tuple(own) for feature, own in players.items() if len(own) > 1}
 
 
-@dataclass
-class _Design:
-    """Coalitions that between them show every mix of some features. Line ``lines[i]`` is feature
-    ``features[feature[i]]`` under coalition ``coalition[i]``."""
-
-    features: np.ndarray
-    masks: np.ndarray  # (coalitions, columns)
-    lines: np.ndarray
-    coalition: np.ndarray
-    feature: np.ndarray
-
-
 class Mixes:
     """In mix ``m`` of a feature, its ``i``-th player is known if bit ``i`` of ``m`` is set.
 
-    Each mix but the first and the last, which are the two rows themselves, has a *line*. One
-    mixed row serves all the features of one size, so few are needed however many those are.
+    The first and the last mix are the two rows themselves, and are left out.
 
     Attributes
     ----------
-    first_line
-        For each feature, the line of its mix 1.
+    blocks
+        The features, by their number of players.
+    n_mixes
+        How many mixes all the features have.
     """
 
     def __init__(
         self,
+        inputs: Inputs,
         players_of: Mapping[int, Sequence[int]],
         player_of_column: np.ndarray,
         background: Table,
     ) -> None:
-        self._schema = Schema.of(_with_values(background))
-        self._background = self._schema.encode(background.on_host())
-        features = np.array(list(players_of))
+        features, background = np.array(list(players_of)), _with_values(background)
         sizes = np.array([len(players) for players in players_of.values()])
-        starts = starts_of((1 << sizes) - 2)
-        self.first_line = dict(zip(players_of, starts.tolist(), strict=False))
-        self.n_lines, self._designs = int(starts[-1]), []
-        for size in np.unique(sizes):
-            own = features[sizes == size]
-            sets = np.array([players_of[feature] for feature in own])
-            known, shown_by = _cover(sets, int(player_of_column.max()) + 1)
-            feature, mix = np.indices(shown_by.shape).reshape(2, -1)
-            lines = starts[:-1][sizes == size][feature] + mix
-            masks = known[:, player_of_column]
-            self._designs.append(_Design(own, masks, lines, shown_by.ravel(), feature))
+        self.blocks = [features[sizes == size] for size in np.unique(sizes)]
+        self.n_mixes = int(((1 << sizes) - 2).sum())
+        arguments = (players_of, player_of_column, background)
+        self._values = inputs.mixer(*arguments) or _MixedRows(inputs, self.blocks, *arguments)
 
-    @property
-    def n_coalitions(self) -> int:
-        """How many mixed rows each pair of rows needs."""
-        return sum(len(design.masks) for design in self._designs)
+    def values(self, table: Table, background_rows: slice) -> Iterator[np.ndarray]:
+        """For each block, (features, mixes, rows, background rows)."""
+        return self._values(_with_values(table), background_rows, self.blocks)
 
-    def fill(
-        self, table: Table, background_rows: slice, evaluate: Evaluate, out: np.ndarray
+
+class _MixedRows:
+    """Gives the model's inputs rows that are mixed. One serves all the features of a block, so few
+    are needed however many those are."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        blocks: Sequence[np.ndarray],
+        players_of: Mapping[int, Sequence[int]],
+        player_of_column: np.ndarray,
+        background: Table,
     ) -> None:
-        """Write the lines of the rows of ``table`` to ``out`` (rows, lines, background rows)."""
-        table = _with_values(table)
+        self._inputs, self._schema = inputs, Schema.of(background)
+        self._background, self._designs = self._schema.encode(background), []
+        for features in blocks:
+            sets = np.array([players_of[feature] for feature in features])
+            known, shown_by = _cover(sets, int(player_of_column.max()) + 1)
+            self._designs.append((known[:, player_of_column], shown_by))
+
+    def __call__(self, table: Table, others: slice, blocks: Sequence[np.ndarray]) -> Iterator[Any]:
         schema = self._schema.widened(table)
-        rows, background = schema.encode(table), self._background[background_rows]
-        pairs = (len(rows), len(background))
-        for design in self._designs:
-            coalition_bytes = 8 * pairs[0] * pairs[1] * (table.n_columns + len(design.features))
-            for some in batches(len(design.masks), _BATCH_BYTES // coalition_bytes):
-                masks = design.masks[some].T[:, :, None, None]
-                mixed = np.where(masks, rows.T[:, None, :, None], background.T[:, None, None])
-                mixed = as_table(schema.decode(mixed.reshape(table.n_columns, -1).T))
-                try:
-                    found = evaluate(mixed, design.features)
-                except CellError as error:
-                    raise InputError(
-                        f"The model rejects a mix of a row and a background row. {error.fault}"
-                    ) from error
-                found = found.T.reshape(len(design.features), -1, *pairs)
-                shown = (design.coalition >= some.start) & (design.coalition < some.stop)
-                lines = found[design.feature[shown], design.coalition[shown] - some.start]
-                out[:, design.lines[shown]] = lines.swapaxes(0, 1)
+        own, other = (
+            schema.encode(table).T[:, None, :, None],
+            self._background[others].T[:, None, None],
+        )
+        pairs = (own.shape[2], other.shape[3])
+        for features, (masks, shown_by) in zip(blocks, self._designs, strict=True):
+            values = np.empty((*shown_by.shape, *pairs))
+            width = table.n_columns + len(features) + self._inputs.extra_columns
+            for some in batches(len(masks), CELLS // (pairs[0] * pairs[1] * width)):
+                mixed = np.where(masks[some].T[:, :, None, None], own, other)
+                matrix, places = self._matrix(
+                    schema.decode(mixed.reshape(len(own), -1).T), features
+                )
+                feature, mix = np.nonzero((shown_by >= some.start) & (shown_by < some.stop))
+                found = matrix.reshape(-1, *pairs, matrix.shape[1])
+                values[feature, mix] = found[
+                    shown_by[feature, mix] - some.start, ..., places[feature]
+                ]
+            yield values
+
+    def _matrix(self, rows: Any, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            matrix, places = self._inputs.matrix(as_table(rows), features)
+        except CellError as error:
+            fault = f"The model rejects a mix of a row and a background row. {error.fault}"
+            raise InputError(fault) from error
+        return to_host(matrix), places
 
 
 def _with_values(table: Table) -> Table:

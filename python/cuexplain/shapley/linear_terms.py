@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -78,37 +79,32 @@ class LinearTerms:
         linear, with_pairs = self._linear, values.ndim == 4
         mixes = self._mixes.get(
             (player_of_column.tobytes(), *sets.items()),
-            lambda: Mixes(sets, player_of_column, self._background),
+            lambda: Mixes(linear.inputs, sets, player_of_column, self._background),
         )
-        row_cells = mixes.n_lines + len(linear.coef) + math.prod(values.shape[1:])
+        row_cells = mixes.n_mixes + len(linear.coef) + math.prod(values.shape[1:])
         for part in batches(table.n_rows, CELLS // row_cells):
             rows = table.rows(part)
             own, means = to_host(linear.features(rows)), self._mean_mixes(mixes, rows)
             found = np.zeros((rows.n_rows, *values.shape[1:]))
             for feature, players in sets.items():
-                first = mixes.first_line[feature]
-                middle = means[:, first : first + 2 ** len(players) - 2]
+                middle = means[feature].T
                 worth = np.column_stack([middle, own[:, feature]]) - self.mean[feature]
                 shares = np.tensordot(worth, _shares(len(players), with_pairs, weighting)[1:], 1)
                 cells = np.ix_(*[players] * (1 + with_pairs))
                 found[:, *cells] += shares[..., None] * linear.coef[feature]
             values[part] += Device.of(values).put(found)
 
-    def _mean_mixes(self, mixes: Mixes, table: Table) -> np.ndarray:
-        """(rows, lines), averaged over the background."""
-        means, pairs = np.zeros((table.n_rows, mixes.n_lines)), CELLS // len(self._linear.coef)
-        pairs = min(pairs, CELLS // mixes.n_lines)
-
-        def evaluate(mixed: Table, features: np.ndarray) -> np.ndarray:
-            matrix, places = self._linear.inputs.matrix(mixed, features)
-            return to_host(matrix)[:, places]
-
+    def _mean_mixes(self, mixes: Mixes, table: Table) -> dict[int, np.ndarray]:
+        """Each feature's (mixes, rows), averaged over the background."""
+        means: dict[int, np.ndarray] = {}
+        pairs = CELLS // max(mixes.n_mixes, len(self._linear.coef))
         for rows in batches(table.n_rows, pairs // len(self._weights)):
             for others in batches(len(self._weights), pairs):
-                lines = np.empty((*means[rows].shape, others.stop - others.start))
-                mixes.fill(table.rows(rows), others, evaluate, lines)
-                means[rows] += lines @ self._weights[others]
-        return means
+                for nth, values in enumerate(mixes.values(table.rows(rows), others)):
+                    total = means.setdefault(nth, np.zeros((*values.shape[:2], table.n_rows)))
+                    total[..., rows] += values @ self._weights[others]
+        features = np.concatenate(mixes.blocks).tolist()
+        return dict(zip(features, itertools.chain(*means.values()), strict=True))
 
 
 @functools.cache

@@ -43,7 +43,7 @@ class Walk:
 
     @staticmethod
     def of(trees: Trees, sharing: Sharing, first_mix: np.ndarray) -> Walk:
-        """``first_mix`` is, for each feature of ``trees.edges``, the line of its mix 1."""
+        """``first_mix`` is, for each feature of ``trees.edges``, the place of its mix 1."""
         splits = trees.splits
         keys = np.stack([splits[name] for name in ("feature", "low", "span", "words")], axis=1)
         _, first, test_of_split = np.unique(keys, True, True, axis=0)
@@ -79,7 +79,7 @@ def add_credit(
     """Add to ``credit`` (rows, slots) what some background rows give.
 
     ``ranks`` are the rows' (rows, features), the background's (features, background rows) and the
-    mixes' (rows, lines, background rows). ``weights`` are (outputs, rows, background rows).
+    mixes' (mixes, rows, background rows). ``weights`` are (outputs, rows, background rows).
     ``slots`` give the slot of each (output, player), and for interactions that of each
     (slot, player) pair.
     """
@@ -177,7 +177,7 @@ def _test_rows(
             _ALL if goes_left(split, bits, own[row, split.feature]) else _NONE,
         )
         return
-    line = mixed[row, test.first_mix + mix - 1] if mix else background[split.feature]
+    line = mixed[test.first_mix + mix - 1, row] if mix else background[split.feature]
     line, left = line[first : first + count], found[1]
     if count_bits(rows) >= _ROWS_WORTH_A_WORD:
         for i in range(count):

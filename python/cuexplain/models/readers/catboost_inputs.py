@@ -1,141 +1,87 @@
-"""CatBoost's categories. It hashes them, so we ask it which way each one goes."""
+"""CatBoost's columns, and the features that it derives from categories."""
 
 from __future__ import annotations
 
+import bisect
+import functools
+import itertools
 import numbers
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from cuexplain.core.batching import batches
-from cuexplain.core.device import Array
+from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import require
+from cuexplain.core.memo import Memo
 from cuexplain.data.columns import Column, as_levels, positions_in
 from cuexplain.data.table import SparseTable, Table
-from cuexplain.kernels.jit import jit
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.models.containers import PoolTable
-from cuexplain.models.inputs import CellError, Combination, Inputs, rows_where
-from cuexplain.models.readers.catboost_json import from_document, true_border
+from cuexplain.models.inputs import CellError, Combination, Inputs, MixedValues, rows_where
+from cuexplain.models.readers import catboost_statistics as statistics
+from cuexplain.models.readers.catboost_json import from_document, to_document, true_border
+from cuexplain.models.readers.catboost_statistics import ABOVE, CATEGORY, EQUAL, Lookup, Lookups
 from cuexplain.models.readers.known import check_known
 
 _LEAVES_AT_ONCE = 2**24
 
 
 @dataclass
-class Probe:
-    """A CatBoost model of one stump for each of some tests, sorted by feature and border.
-
-    ``features`` and ``borders`` are each stump's test in our terms.
-    """
-
-    model: Any
-    features: np.ndarray
-    borders: np.ndarray
-
-    def count_passed(self, pool: Any, features: np.ndarray) -> np.ndarray:
-        """How many of each feature's tests each row passes, as (features, rows)."""
-        starts, stops = (np.searchsorted(self.features, features, s) for s in ("left", "right"))
-        passed = np.zeros((len(features), pool.num_row()), np.float32)
-        first = int(starts.min())
-        for part in batches(stops.max() - first, _LEAVES_AT_ONCE // max(pool.num_row(), 1)):
-            start, stop = int(first + part.start), int(first + part.stop)
-            leaves = self.model.calc_leaf_indexes(pool, start, stop, thread_count=1)
-            _add_runs(leaves, starts - start, stops - start, passed)
-        return passed
-
-
-@jit(_nrt=False)
-def _add_runs(leaves: np.ndarray, starts: np.ndarray, stops: np.ndarray, sums: np.ndarray) -> None:
-    for first in range(0, len(leaves), 64):
-        for run in range(len(starts)):
-            for stump in range(max(starts[run], 0), min(stops[run], leaves.shape[1])):
-                for row in range(first, min(first + 64, len(leaves))):
-                    sums[run, row] += leaves[row, stump]
-
-
-@dataclass
 class CatBoostInputs(Inputs):
-    """After one feature for each column come those derived from categories: whether a column has
+    """After one feature for each column come those of ``lookups``: whether a categorical column has
     one value, or how many borders a statistic of one or several columns passes.
 
-    ``probes[k]`` has the tests on features of ``k`` columns. A probe computes all its statistics
-    for every row, and against a background the few of many columns are needed for most rows.
+    A ``Pool`` does not give its categories back, so there ``model`` is asked for the outcome of
+    each distinct test. ``tests`` has those in the model's terms, sorted by ``test_features`` and
+    ``test_borders``, which are in ours.
     """
 
     categorical: list[int] = field(default_factory=list)
-    probes: dict[int, Probe] = field(default_factory=dict)
+    lookups: Any = None
+    model: Any = None
+    tests: list[Any] = field(default_factory=list)
+    test_features: Any = None
+    test_borders: Any = None
+    stumps: Memo = field(default_factory=lambda: Memo(1))
 
     @staticmethod
     def read(document: dict[str, Any], tests: list[Any], model: Any) -> tuple[Any, ...]:
         """The inputs, and each test's feature, border and way for NaN, with a spare for leaves."""
-        info = document["features_info"]
-        floats, categories = (
-            info.get("float_features") or [],
-            info.get("categorical_features") or [],
-        )
         kinds = ("FloatFeature", "OneHotFeature", "OnlineCtr")
         check_known(model, "kind of split", (test["split_type"] for test in tests), kinds)
-        rules = (entry.get("nan_value_treatment", "AsIs") for entry in floats)
-        check_known(model, "rule for NaN", rules, ("AsIs", "AsFalse", "AsTrue"))
-        n_columns = len(model.feature_names_)
-        float_of = {entry["feature_index"]: entry for entry in floats}
-        column_of = {entry["feature_index"]: entry["flat_feature_index"] for entry in categories}
-        statistics = info.get("ctrs") or []
-        statistic_starts = _statistic_starts(info, statistics)
-
-        def combination(sources: list[Any]) -> Combination:
-            columns = {
-                float_of[source["float_feature_index"]]["flat_feature_index"]
-                if "float_feature_index" in source
-                else column_of[source["cat_feature_index"]]
-                for source in sources
-            }
-            # CatBoost gives no credit for the yes-or-no tests that a combination may hold.
-            whole = [s for s in sources if not {"border", "value"} & s.keys()] or sources
-            credited = (column_of[source["cat_feature_index"]] for source in whole)
-            return Combination(tuple(sorted(columns)), tuple(sorted(credited)))
-
+        reader, n_columns = _Reader(document, model), len(model.feature_names_)
+        lookups, derived = reader.lookups(tests)
         feature, border = np.zeros(len(tests) + 1, np.int64), np.zeros(len(tests) + 1)
         missing_left = np.ones(len(tests) + 1, bool)
-        stumps = {t["split_index"]: t for t in tests if t["split_type"] != "FloatFeature"}
-        derived: dict[int, tuple[int, float]] = {}
-        origins, first, previous = [Combination((c,), (c,)) for c in range(n_columns)], 0, None
-        for nth, (index, test) in enumerate(sorted(stumps.items())):
-            statistic = int(np.searchsorted(statistic_starts, index, "right")) - 1
-            if statistic < 0 or statistic != previous:
-                origins.append(
-                    combination([test] if statistic < 0 else statistics[statistic]["elements"])
-                )
-                first = nth
-            derived[index], previous = (len(origins) - 1, nth - first + 0.5), statistic
         for i, test in enumerate(tests):
             if test["split_type"] == "FloatFeature":
-                entry = float_of[test["float_feature_index"]]
-                feature[i], border[i] = entry["flat_feature_index"], true_border(test["border"])
-                is_largest = entry.get("nan_value_treatment") == "AsTrue"  # NaN becomes infinity
-                missing_left[i] = not is_largest or border[i] == np.inf
+                feature[i], _, border[i], nan_passes = reader.element(test)
+                missing_left[i] = not nan_passes
             else:
-                feature[i], border[i] = derived[test["split_index"]]
+                nth, border[i] = derived[test["split_index"]]
+                feature[i] = n_columns + nth
 
+        origins = dict(enumerate(map(_origin, lookups), n_columns))
         inputs = CatBoostInputs.plain(
             n_columns,
             tuple(map(str, model.feature_names_)) or None,
-            feature_column=np.array([origin.credited[0] for origin in origins], np.int64),
-            combinations={f: origin for f, origin in enumerate(origins) if len(origin.columns) > 1},
-            categorical=sorted(column_of.values()),
+            feature_column=np.array(
+                [*range(n_columns), *(o.credited[0] for o in origins.values())]
+            ),
+            combinations={f: origin for f, origin in origins.items() if len(origin.columns) > 1},
+            categorical=sorted(reader.column_of.values()),
+            lookups=Lookups(lookups) if lookups else None,
             rejects=("categories", "dates"),
             rounds_integers=True,
         )
-        distinct = {test["split_index"]: i for i, test in enumerate(tests) if column_of}.values()
-        order = np.array(sorted(distinct, key=lambda i: (feature[i], border[i])), np.intp)
-        sizes = np.array([len(origin.columns) for origin in origins])[feature[order]]
-        for size in np.unique(sizes).tolist():
-            own = order[sizes == size]
-            probe = _load_probe(document, [tests[i] for i in own])
-            inputs.probes[size] = Probe(probe, feature[own], border[own])
+        if inputs.categorical:
+            distinct = {test["split_index"]: i for i, test in enumerate(tests)}.values()
+            order = sorted(distinct, key=lambda i: (feature[i], border[i]))
+            inputs.model, inputs.tests = model.copy(), [tests[i] for i in order]
+            inputs.test_features, inputs.test_borders = feature[order], border[order]
         return inputs, feature, border.astype(np.float32), missing_left
 
     def matrix(self, table: Table, features: np.ndarray) -> tuple[Array, np.ndarray]:
@@ -144,39 +90,53 @@ class CatBoostInputs(Inputs):
         is_plain = features < self.n_columns
         if is_plain.all():
             return super().matrix(table, features)
-        matrix = table.device.xp.empty((len(features), table.n_rows), np.float32)
         is_combined = np.isin(features, list(self.combinations))
-        if is_combined.any():
-            passed = self._count_passed(to_pool(table, self), features[is_combined])
+        columns = self.lookups.columns if is_combined.any() else features[:0]
+        cells, places = super().matrix(table, np.concatenate([columns, features[is_plain]]))
+        matrix = table.device.xp.empty((len(features), table.n_rows), np.float32)
+        with np.errstate(over="ignore"):
+            matrix[np.flatnonzero(is_plain)] = cells[:, places[len(columns) :]].T
+        if len(columns):
+            cells = to_host(cells[:, places[: len(columns)]]).T
+            passed = self.lookups.of_rows(features[is_combined] - self.n_columns, cells)
             matrix[np.flatnonzero(is_combined)] = table.device.put(passed)
-        if not is_combined.all():
-            plain, places = super().matrix(table, features[is_plain])
-            with np.errstate(over="ignore"):
-                matrix[np.flatnonzero(is_plain)] = plain[:, places].T
-        if len(rows := np.flatnonzero(~is_plain & ~is_combined)):
-            for row, counts in zip(rows, self._by_level(table, features[rows]), strict=True):
-                matrix[row] = counts
+        rows = np.flatnonzero(~is_plain & ~is_combined)
+        for row, counts in self._by_level(table, rows, features[rows]):
+            matrix[row] = counts
         return matrix.T, np.arange(len(features))
 
-    def _by_level(self, table: Table, features: np.ndarray) -> Iterator[Array]:
-        """Features of one categorical column, for which each level is tried only once."""
-        columns = {position: _named(table, position) for position in self.categorical}
-        n_levels = max(len(names) for _, names in columns.values())
-        rows = np.zeros((n_levels, self.n_columns), object)
-        for position, (_, names) in columns.items():
-            rows[:, position] = np.resize(names, n_levels)
-        pool = require("catboost").Pool(rows, cat_features=self.categorical, thread_count=1)
-        passed = self.probes[1].count_passed(pool, features)
-        for position, of_level in zip(self.feature_column[features], passed, strict=True):
-            column, names = columns[position]
-            yield column.look_up(of_level[: len(names)])
+    def _by_level(self, table: Table, rows: np.ndarray, features: np.ndarray) -> Iterator[Any]:
+        """Features of one categorical column, for which each level is looked up only once."""
+        for position in np.unique(self.feature_column[features]).tolist():
+            column, hashes = _hashed(table, position)
+            is_own = self.feature_column[features] == position
+            cells = np.broadcast_to(hashes, (len(self.lookups.columns), len(hashes)))
+            passed = self.lookups.of_rows(features[is_own] - self.n_columns, cells)
+            yield from zip(rows[is_own], map(column.look_up, passed), strict=True)
 
-    def _count_passed(self, pool: Any, features: np.ndarray) -> np.ndarray:
-        passed = np.zeros((len(features), pool.num_row()), np.float32)
-        for probe in self.probes.values():
-            if (is_own := np.isin(features, probe.features)).any():
-                passed[is_own] = probe.count_passed(pool, features[is_own])
-        return passed
+    def mixer(
+        self, players_of: Mapping[int, Sequence[int]], player_of_column: np.ndarray, other: Table
+    ) -> MixedValues:
+        lookups = self.lookups
+        player = player_of_column[lookups.elements["column"]].tolist()
+        bit = np.zeros(len(player), np.int64)
+        for feature, players in players_of.items():
+            for e in range(*lookups.element_starts[feature - self.n_columns :][:2]):
+                bit[e] = 1 << players.index(player[e])
+
+        def cells_of(table: Table) -> np.ndarray:
+            cells, places = Inputs.matrix(self, table, lookups.columns)
+            return cells[:, places].T
+
+        other_cells = cells_of(other)
+
+        def values(table: Table, others: slice, blocks: Sequence[np.ndarray]) -> Iterator[Any]:
+            cells = cells_of(table), other_cells[:, others]
+            for features in blocks:
+                n_mixes = 2 ** len(players_of[features[0]]) - 2
+                yield lookups.of_mixes(features - self.n_columns, bit, n_mixes, *cells)
+
+        return values
 
     def _is_ready(self, table: Table) -> bool:
         return not self.categorical and super()._is_ready(table)
@@ -185,61 +145,112 @@ class CatBoostInputs(Inputs):
         return set(self.categorical)
 
     def _numbers(self, table: Table, position: int, levels: np.ndarray | None) -> Array:
-        if position in self.categorical:  # checked here, and read through the derived features
-            return _named(table, position)[0].values
+        if position in self.categorical:
+            column, hashes = _hashed(table, position)
+            return column.look_up(hashes)
         return super()._numbers(table, position, levels)
 
     def _pool_matrix(self, pool: Any) -> np.ndarray:
         """For each feature, numbers that pass the same tests as the values in the pool do."""
-        matrix = self._count_passed(pool, np.arange(len(self.feature_column)))
-        if (probe := self.probes.get(1)) is not None:
-            for feature in np.unique(probe.features[probe.features < self.n_columns]):
-                borders = np.append(probe.borders[probe.features == feature], np.inf)
-                matrix[feature] = borders[matrix[feature].astype(np.intp)]  # the least not passed
+        matrix = np.zeros((len(self.feature_column), pool.num_row()), np.float32)
+        features = self.test_features
+        for part in batches(len(features), _LEAVES_AT_ONCE // max(pool.num_row(), 1)):
+            stumps = self.stumps.get(None, self._load_stumps)
+            leaves = stumps.calc_leaf_indexes(pool, part.start, part.stop, thread_count=1)
+            for feature, passes in zip(features[part], leaves.T, strict=True):
+                matrix[feature] += passes
+        for feature in np.unique(features[features < self.n_columns]):
+            borders = np.append(self.test_borders[features == feature], np.inf)
+            matrix[feature] = borders[matrix[feature].astype(np.intp)]  # the least not passed
         return matrix.T
 
+    def _load_stumps(self) -> Any:
+        document = to_document(self.model)
+        trees = [{"leaf_values": [0, 1], "leaf_weights": [1, 1], "splits": [t]} for t in self.tests]
+        kept = {key: document[key] for key in ("features_info", "ctr_data") if key in document}
+        return from_document({**kept, "oblivious_trees": trees})
 
-def _statistic_starts(info: dict[str, Any], statistics: list[Any]) -> np.ndarray:
-    """The ``split_index`` of each statistic's first border. All other tests come before."""
-    others = sum(len(entry.get("borders") or ()) for entry in info.get("float_features") or ())
-    others += sum(len(e.get("values") or ()) for e in info.get("categorical_features") or ())
-    return others + starts_of([len(entry["borders"]) for entry in statistics])
+
+class _Reader:
+    """Reads the tests of a model's JSON form."""
+
+    def __init__(self, document: dict[str, Any], model: Any) -> None:
+        info = document["features_info"]
+        floats, names = (info.get(key) or [] for key in ("float_features", "categorical_features"))
+        rules = (entry.get("nan_value_treatment", "AsIs") for entry in floats)
+        check_known(model, "rule for NaN", rules, ("AsIs", "AsFalse", "AsTrue"))
+        self.float_of = {entry["feature_index"]: entry for entry in floats}
+        self.column_of = {entry["feature_index"]: entry["flat_feature_index"] for entry in names}
+        self.statistics, self.tables = info.get("ctrs") or [], document.get("ctr_data") or {}
+        counts = [
+            len(entry.get("borders") or entry.get("values") or ()) for entry in floats + names
+        ]
+        # The split_index of each statistic's first border.
+        self.starts = sum(counts) + starts_of([len(entry["borders"]) for entry in self.statistics])
+
+    def element(self, source: dict[str, Any]) -> tuple[int, int, float, bool]:
+        """A numeric split, or a part of a combination, as ``catboost_statistics.ELEMENT``."""
+        if "float_feature_index" not in source:
+            kind = EQUAL if "value" in source else CATEGORY
+            return self.column_of[source["cat_feature_index"]], kind, source.get("value", 0), False
+        entry, border = self.float_of[source["float_feature_index"]], true_border(source["border"])
+        is_largest = entry.get("nan_value_treatment") == "AsTrue"  # NaN becomes infinity
+        return (
+            entry["flat_feature_index"],
+            ABOVE,
+            float(np.float32(border)),
+            is_largest and border != np.inf,
+        )
+
+    def lookups(self, tests: list[Any]) -> tuple[list[Lookup], dict[int, tuple[int, float]]]:
+        """The derived features, and by its ``split_index`` each test's feature and border."""
+        distinct = {t["split_index"]: t for t in tests if t["split_type"] != "FloatFeature"}
+        read_table = functools.cache(lambda name: statistics.read_table(self.tables[name]))
+        lookups: list[Lookup] = []
+        derived: dict[int, tuple[int, float]] = {}
+
+        def owner(index: int) -> int:
+            """The statistic of a test, or a negative number of its own for a one-hot test."""
+            return bisect.bisect(starts, index) - 1 if index >= starts[0] else -1 - index
+
+        starts = self.starts.tolist()
+        for nth, group in itertools.groupby(sorted(distinct), owner):
+            indexes = list(group)
+            derived |= {index: (len(lookups), i + 0.5) for i, index in enumerate(indexes)}
+            if nth < 0:
+                column, _, value, _ = self.element(distinct[indexes[0]])
+                keys = statistics.keys_of([value])
+                lookups.append(Lookup([(column, CATEGORY, 0, False)], keys, np.array([1, 0])))
+                continue
+            statistic = self.statistics[nth]
+            keys, counts = read_table(name := statistic["identifier"])
+            values = statistics.statistic_values(statistic, self.tables[name], counts)
+            borders = np.array([distinct[index]["border"] for index in indexes], np.float32)
+            passed = (values[:, None] > borders).sum(axis=1)
+            lookups.append(Lookup(list(map(self.element, statistic["elements"])), keys, passed))
+        return lookups, derived
 
 
-def _load_probe(document: dict[str, Any], tests: list[Any]) -> Any:
-    """A model of a stump for each test, which keeps only the statistics that they need."""
-    info = document["features_info"]
-    statistics = info.get("ctrs") or []
-    starts, indexes = (
-        _statistic_starts(info, statistics),
-        np.array([t["split_index"] for t in tests]),
-    )
-    statistic = np.searchsorted(starts, indexes, "right") - 1
-    is_statistic = statistic >= 0
-    used, nth = np.unique(statistic[is_statistic], return_inverse=True)
-    kept = [statistics[i] for i in used]
-    indexes[is_statistic] += (_statistic_starts(info, kept)[:-1] - starts[used])[nth]
-    trees = [
-        {"leaf_values": [0, 1], "leaf_weights": [1, 1], "splits": [{**test, "split_index": index}]}
-        for test, index in zip(tests, indexes.tolist(), strict=True)
-    ]
-    probe = {"features_info": {**info, "ctrs": kept}, "oblivious_trees": trees}
-    if kept:
-        probe["ctr_data"] = {e["identifier"]: document["ctr_data"][e["identifier"]] for e in kept}
-    return from_document(probe)
+def _origin(lookup: Lookup) -> Combination:
+    """CatBoost gives no credit for the yes-or-no tests that a combination may hold."""
+    columns = sorted({column for column, *_ in lookup.elements})
+    credited = sorted(column for column, kind, *_ in lookup.elements if kind == CATEGORY)
+    return Combination(tuple(columns), tuple(credited or columns))
+
+
+def _hashed(table: Table, position: int) -> tuple[Column, np.ndarray]:
+    """A categorical column, and the hash of each of its levels."""
+    column, names = _named(table, position)
+    return column, statistics.hashes(names.tolist())
 
 
 def _named(table: Table, position: int) -> tuple[Column, np.ndarray]:
     """A categorical column, and its levels as the text that CatBoost hashes."""
     column = table.column(position).with_levels()
     assert column.levels is not None
-    names, present = [], column.present_levels()
-    for level, occurs in zip(column.levels, present, strict=True):
-        if isinstance(level, (bool, np.bool_)) or (
-            isinstance(level, numbers.Real) and float(level).is_integer()
-        ):
-            level = str(int(level))  # type: ignore[arg-type]
-        names.append(level if isinstance(level, (str, bytes)) else "" if not occurs else None)
+    names, present = [""] * len(column.levels), np.flatnonzero(column.present_levels())
+    for code, level in zip(present.tolist(), column.levels[present].tolist(), strict=True):
+        names[code] = level if isinstance(level, (str, bytes)) else _whole_number(level)
     if None in names or (column.values < 0).any():
         rows = rows_where(column.look_up(np.array([name is None for name in names])) != 0)
         code = int(column.values[int(rows[0])])
@@ -250,6 +261,11 @@ def _named(table: Table, position: int) -> tuple[Column, np.ndarray]:
             rows,
         )
     return column, as_levels(names)
+
+
+def _whole_number(level: Any) -> Any:
+    is_real = isinstance(level, (numbers.Real, np.bool_))
+    return str(int(level)) if is_real and float(level).is_integer() else None
 
 
 def to_pool(table: Table, inputs: CatBoostInputs) -> Any:

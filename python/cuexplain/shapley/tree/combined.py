@@ -29,8 +29,8 @@ from cuexplain.shapley.tree.interventional import BackgroundGame
 from cuexplain.shapley.tree.paths import PathGame
 
 _MOST_PLAYERS = 12  # of one feature, whose cost doubles with each
-_MIXES_BYTES = 16 * MIB  # of the mixes' ranks that one thread holds
-_MIXED_ROW_STEPS = 1000
+_MIXES_BYTES = 16 * MIB  # of the mixes that one thread holds
+_MIX_STEPS, _PAIR_STEPS = 20, 2000  # for one pair of rows: each mix, and a pipeline's own steps
 
 
 @dataclass
@@ -131,9 +131,12 @@ class CombinedGame(BackgroundGame):
         features = model.edges.features
         used = features[np.unique(combined.splits["feature"])].tolist()
         sets = {feature: players.sets[feature] for feature in used if feature in players.sets}
-        self._mixes = Mixes(sets, players.of_column, table)
-        first_line = [self._mixes.first_line.get(feature, 0) for feature in features.tolist()]
-        self._walk = walk = Walk.of(combined, players.sharing, np.array(first_line))
+        self._mixes = Mixes(model.ensemble.inputs, sets, players.of_column, table)
+        self._edges = [_edges_of(model.edges, block) for block in self._mixes.blocks]
+        mixing, first_mix = np.concatenate(self._mixes.blocks), np.zeros(len(features), np.int64)
+        counts = [2 ** len(sets[feature]) - 2 for feature in mixing]
+        first_mix[np.searchsorted(features, mixing)] = starts_of(counts)[:-1]
+        self._walk = walk = Walk.of(combined, players.sharing, first_mix)
         self._background = as_rows(ranks, len(weights)).T
 
         slot_of = np.full((plain.n_outputs, len(players.of_column)), -1)
@@ -178,8 +181,8 @@ class CombinedGame(BackgroundGame):
             for stage in super().stages(job, n_rows):
                 yield replace(stage, run=functools.partial(_without_sums, stage.run), share=0.0)
                 del stage  # its tables must go before the next stage's come
-        mixed_rows = len(self.weights) * self._mixes.n_coalitions
-        steps = len(self.weights) * len(self._walk.trees.splits) + mixed_rows * _MIXED_ROW_STEPS
+        steps = len(self._walk.trees.splits) + _MIX_STEPS * self._mixes.n_mixes + _PAIR_STEPS
+        steps *= len(self.weights)
         n_targets = 1 if self.target is None else self.trees.n_outputs
         run = functools.partial(self._run, job)
         yield Stage(run, (2 + n_targets) * self.credit_bytes(job), steps, needs_rows=True)
@@ -192,15 +195,14 @@ class CombinedGame(BackgroundGame):
         pairs = self.pairs(job)
         pair_of = None if pairs is None else self.memo.get("pairs", self._list_pairs)[1]
         shape = (n_rows, self.trees.n_slots if pairs is None else len(pairs.members))
-        pairs_at_once = _MIXES_BYTES // (4 * self._mixes.n_lines + 64 * self.trees.n_outputs)
+        pairs_at_once = _MIXES_BYTES // (12 * self._mixes.n_mixes + 64 * self.trees.n_outputs)
         credit: dict[int | None, np.ndarray] = {}
 
         def add(rows: slice) -> None:
             labels = None if y is None else to_host(y[rows])[:, None]
             for others in batches(len(self.weights), pairs_at_once):
                 counts = (rows.stop - rows.start, others.stop - others.start)
-                mixed = np.empty((counts[0], self._mixes.n_lines, counts[1]), np.uint32)
-                self._mixes.fill(table.rows(rows), others, self._rank, mixed)
+                mixed = self._rank_mixes(table.rows(rows), others)
                 all_ranks = (own[rows], self._background[:, others], mixed)
                 for output, slopes in self._slopes(margins[rows], others, labels):
                     weights = slopes.transpose(2, 0, 1) * self.weights[others]
@@ -220,15 +222,22 @@ class CombinedGame(BackgroundGame):
             return [(None, np.ones((1, 1, 1)))]
         return self.target.slopes(margins[:, None], self.margins[others][None], labels)
 
-    def _rank(self, table: Table, features: np.ndarray) -> np.ndarray:
-        edges = self.model.edges
-        chosen = np.searchsorted(edges.features, features)
-        values = [edges.values[edges.starts[i] : edges.starts[i + 1]] for i in chosen]
-        starts = starts_of(list(map(len, values)))
-        own = Edges(features, starts, np.concatenate(values), edges.missing_range[chosen])
-        matrix, columns = self.model.ensemble.inputs.matrix(table, features)
-        ranks = rank_rows(own, to_host(matrix), columns)
-        return ranks.swapaxes(0, 1).reshape(len(features), -1)[:, : table.n_rows].T
+    def _rank_mixes(self, table: Table, others: slice) -> np.ndarray:
+        """The ranks of all features' mixes, as (mixes, rows, background rows)."""
+        blocks = []
+        for edges, values in zip(self._edges, self._mixes.values(table, others), strict=True):
+            matrix = values.reshape(len(values), -1).T
+            ranks = rank_rows(edges, matrix, np.arange(len(values))).swapaxes(0, 1)
+            ranks = ranks.reshape(len(values), -1)[:, : len(matrix)]
+            blocks.append(ranks.reshape(-1, *values.shape[2:]))
+        return np.concatenate(blocks)
+
+
+def _edges_of(edges: Edges, features: np.ndarray) -> Edges:
+    chosen = np.searchsorted(edges.features, features)
+    values = [edges.values[edges.starts[i] : edges.starts[i + 1]] for i in chosen]
+    starts = starts_of(list(map(len, values)))
+    return Edges(features, starts, np.concatenate(values), edges.missing_range[chosen])
 
 
 def _without_sums(run: Any, *arguments: Any) -> None:
