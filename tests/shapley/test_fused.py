@@ -21,6 +21,7 @@ from sklearn.tree import DecisionTreeRegressor
 import cuexplain as cx
 from cuexplain import kernels
 from cuexplain.core.device import choose_device, to_host
+from cuexplain.core.errors import ChangedModelError
 from cuexplain.kernels.cpu.ranks import rank_rows, sum_trees
 from cuexplain.models.adapters import as_model
 from cuexplain.shapley import agnostic
@@ -209,6 +210,15 @@ def test_a_model_that_strays_only_on_mixed_rows_is_called(monkeypatch):
     wanted = shapley(model.predict_proba, ROWS, BACKGROUND)
     np.testing.assert_allclose(explainer.shap_values(ROWS), wanted, atol=1e-10)
     assert "do not give its predict_proba" in explainer.reason
+
+
+def test_a_refit_raises():
+    model = MODELS["sigmoid"]()
+    explainer = cx.KernelExplainer(model, BACKGROUND)
+    for labels in (1 - BINARY, THREE):
+        model.fit(X, labels)
+        with pytest.raises(ChangedModelError):
+            explainer(ROWS)
 
 
 def test_a_long_job_says_once_what_is_in_the_way(monkeypatch, caplog):

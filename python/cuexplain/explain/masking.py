@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -95,10 +96,7 @@ class MixedRows:
 class MixedTables:
     """A whole table against a whole background, from which ``MixedRows`` are cut.
 
-    Attributes
-    ----------
-    outputs, background_outputs
-        The model's outputs for the two tables: on the mixer's device, and on the host.
+    ``background_outputs`` are on the host, and ``of_column`` gives each column's player.
     """
 
     def __init__(
@@ -111,12 +109,17 @@ class MixedTables:
     ) -> None:
         self.mixer, self.table, self.of_column = mixer, mixer.like_template(table), of_column
         self.background, self.background_outputs = background, background_outputs
-        if table.n_rows:
-            self.outputs = mixer.predict_table(self.table)
-            check_outputs(self.outputs, background_outputs)
         self._latest = Memo(1)
 
-    def between(self, explained: slice, background: np.ndarray) -> tuple[MixedRows, np.ndarray]:
+    @functools.cached_property
+    def _outputs(self) -> Array:
+        outputs = self.mixer.predict_table(self.table)
+        check_outputs(outputs, self.background_outputs)
+        return outputs
+
+    def between(
+        self, explained: slice, background: np.ndarray, with_outputs: bool = True
+    ) -> tuple[MixedRows, np.ndarray]:
         """The games of some rows against some sorted background rows, and their players."""
         rows, against = self.table, self.background
         rows = rows if explained.stop - explained.start == rows.n_rows else rows.rows(explained)
@@ -131,7 +134,8 @@ class MixedTables:
             mixer, columns = self.mixer.narrowed()
             encoded = self._latest.get(background.tobytes(), lambda: mixer.encode(opponents()))
         players, of_column = np.unique(self.of_column[columns], return_inverse=True)
-        outputs = self.outputs[explained], mixer.device.put(self.background_outputs[background])
+        own = self._outputs[explained] if with_outputs else None
+        outputs = own, mixer.device.put(self.background_outputs[background])
         return MixedRows(mixer, mixer.encode(rows), encoded, *outputs, of_column), players
 
 

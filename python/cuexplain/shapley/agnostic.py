@@ -197,10 +197,15 @@ class AgnosticExplainer(CallingExplainer):
                 table = as_table(self.model_rows(rows))
                 return model.checked_rows(table, called, offsets, self.n_jobs)
             except (UnsupportedModelError, InputError) as error:
+                super()._check_fit()
                 self._give_up_structure(error)
         if base_margin is not None:
             raise InputError(f"base_margin needs a model whose margin can be read. {self.reason}")
         return None
+
+    def _check_fit(self) -> None:
+        if self._fused is None:  # else a refit shows as a surprise, without a call of its own
+            super()._check_fit()
 
     def _give_up_structure(self, error: CuexplainError) -> None:
         self._fused, self.reason = None, str(error).partition(" Use ")[0]

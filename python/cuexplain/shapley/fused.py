@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cuexplain.core.batching import batches, thread_count
 from cuexplain.core.costs import Cost
 from cuexplain.core.device import CPU, Array, Device, choose_device, to_host
 from cuexplain.core.errors import InputError, UnsupportedModelError
+from cuexplain.core.memo import Memo
 from cuexplain.data.table import SparseTable, Table
 from cuexplain.explain.masking import MixedTables, any_by_player
 from cuexplain.kernels.trees import Trees, no_trees
@@ -29,7 +31,7 @@ _USUAL_COALITIONS = 512
 _MOST_SPARSE_COLUMNS = 4096  # linear terms are dense
 # The design that is tried on the live model: all players, and then those in the second seat.
 _TRIAL = np.array([[0b01, 0b11]], np.uint32)
-_FEWEST_TRIED, _MOST_OPPONENTS_TRIED, _SPARSE_ROWS_TRIED = 32, 256, 32
+_FEWEST_GAMES_TRIED, _MOST_OTHERS_TRIED, _SPARSE_ROWS_TRIED = 32, 128, 32
 
 
 @dataclass
@@ -155,6 +157,36 @@ class FusedRows:
         return choose_device(request, data, repays_transfer=is_free and cost.repays_transfer())
 
 
+class _Trial(NamedTuple):
+    """The live model's outcomes in a few games of some rows against some background rows."""
+
+    rows: slice
+    others: np.ndarray
+    games: tuple[np.ndarray, np.ndarray]
+    seats: np.ndarray
+    outcomes: np.ndarray
+
+    @property
+    def outputs(self) -> np.ndarray:
+        """Of the rows themselves."""
+        return self.outcomes[: self.rows.stop - self.rows.start, 0, 0]
+
+
+def _trials(called: MixedTables) -> Iterator[_Trial]:
+    """A game for every row, and for each of some background rows."""
+    mixer, rng = called.mixer, np.random.default_rng(0)
+    step = _SPARSE_ROWS_TRIED if mixer.is_wide else mixer.batch_rows
+    for rows in batches(called.table.n_rows, step):
+        others = np.sort(rng.permutation(called.background.n_rows)[: min(step, _MOST_OTHERS_TRIED)])
+        count = np.arange(max(rows.stop - rows.start, len(others), _FEWEST_GAMES_TRIED))
+        games = count % (rows.stop - rows.start), count % len(others)
+        seats = rng.integers(2, size=(len(count), called.of_column.max() + 1), dtype=np.uint8)
+        with mixer.device.active():
+            live, players = called.between(rows, others, with_outputs=False)
+            outcomes = live.outcomes(*games, mixer.device.put(seats[:, players]), _TRIAL, 2)
+        yield _Trial(rows, others, games, seats, to_host(outcomes))
+
+
 class FusedModel:
     """One output of a model as a composite, and the ranks of a background.
 
@@ -168,6 +200,7 @@ class FusedModel:
             raise UnsupportedModelError("The sparse rows are too wide for dense linear terms.")
         self._background = background.on_host()
         self._ranks = self._ranked(self._background, n_jobs)
+        self._background_terms = Memo(1)
 
     def offsets(self, base_margin: Any, n_rows: int) -> np.ndarray:
         """What ``base_margin`` adds to the margins, which must be the model's own."""
@@ -184,25 +217,24 @@ class FusedModel:
         Raises ``UnsupportedModelError`` unless the kernel gives what the live model gives, for
         every row and for mixes of every row with the background.
         """
-        fused = self._rows(table.on_host(), called, offsets, n_jobs)
-        mixer, n_background, rng = called.mixer, called.background.n_rows, np.random.default_rng(0)
-        step = _SPARSE_ROWS_TRIED if mixer.is_wide else mixer.batch_rows
-        for part in batches(table.n_rows, step):
-            others = np.sort(rng.permutation(n_background)[: min(step, _MOST_OPPONENTS_TRIED)])
-            games = np.arange(max(part.stop - part.start, _FEWEST_TRIED))
-            sides = games % (part.stop - part.start), games % len(others)
-            seats = rng.integers(2, size=(len(games), called.of_column.max() + 1))
-            with mixer.device.active():
-                live, players = called.between(part, others)
-                outcomes = live.outcomes(*sides, mixer.device.put(seats[:, players]), _TRIAL, 2)
-            ours = fused.between(part, others, CPU)
-            margins = ours.margins(*sides, seats[:, fused.players], _TRIAL, 2)
-            own = to_host(outcomes).swapaxes(1, 2).reshape(4 * len(games), -1)
-            self.composite.compare(margins.reshape(len(own), -1), own)
+        trials = list(_trials(called))
+        outputs = np.concatenate([trial.outputs for trial in trials])
+        fused = self._rows(table.on_host(), outputs, called, offsets, n_jobs)
+        for rows, others, games, seats, outcomes in trials:
+            ours = fused.between(rows, others, CPU)
+            margins = ours.margins(*games, seats[:, fused.players], _TRIAL, 2).swapaxes(1, 2)
+            self.composite.compare(
+                *(part.reshape(4 * len(seats), -1) for part in (margins, outcomes))
+            )
         return fused
 
     def _rows(
-        self, table: Table, called: MixedTables, offsets: np.ndarray | None, n_jobs: int | None
+        self,
+        table: Table,
+        outputs: np.ndarray,
+        called: MixedTables,
+        offsets: np.ndarray | None,
+        n_jobs: int | None,
     ) -> FusedRows:
         composite, of_column = self.composite, called.of_column
         probe(composite.structure, table, self._background)  # it may move features to other columns
@@ -216,9 +248,16 @@ class FusedModel:
         if not len(players):
             raise UnsupportedModelError("The model's trees have no splits.")
 
-        def side(rows: Table, ranks: np.ndarray, outputs: Array) -> Side:
+        owners = (
+            b"" if composite.linear is None else composite.linear.inputs.feature_column.tobytes()
+        )
+        background_terms = self._background_terms.get(
+            (owners, of_column.tobytes()), lambda: self._terms(self._background, of_column)
+        )
+
+        def side(rows: Table, ranks: np.ndarray, terms: np.ndarray, outputs: np.ndarray) -> Side:
             margins = np.zeros((rows.n_rows, 0)) if offsets is None else composite.margins(rows)
-            return Side(ranks, self._terms(rows, of_column), to_host(outputs), margins)
+            return Side(ranks, terms, outputs, margins)
 
         return FusedRows(
             composite,
@@ -227,8 +266,8 @@ class FusedModel:
             np.searchsorted(players, trees.slot_player),
             features,
             np.searchsorted(players, player[features]),
-            side(table, self._ranked(table, n_jobs), called.outputs),
-            side(self._background, self._ranks, called.background_outputs),
+            side(table, self._ranked(table, n_jobs), self._terms(table, of_column), outputs),
+            side(self._background, self._ranks, background_terms, called.background_outputs),
             offsets,
         )
 
