@@ -44,7 +44,7 @@ def test_parts_hold_every_row_in_order(explain, cluster, tmp_path, monkeypatch):
     assert found.id.tolist() == list(range(240))
     assert_allclose(found[list("abc")], wanted.values, atol=1e-12)
     assert_allclose(found.base_value, wanted.base_values)
-    assert_allclose(reported[0].values, wanted.values[reported[0].index - 1], atol=1e-12)
+    assert_allclose(reported[0].values, wanted.values[reported[0].index.astype(int)], atol=1e-12)
     assert len(reported[0]) == 240
     assert names(tmp_path) == ["model.pkl", "out.parquet", "report.html", "rows"]
 
@@ -73,3 +73,19 @@ def test_the_folder_is_as_private_as_the_input(explain, cluster, tmp_path):
     assert explain(cluster.scheduler_address) == 0
     output = tmp_path / "out.parquet"
     assert not any(path.stat().st_mode & 0o077 for path in [output, *output.iterdir()])
+
+
+def test_reasons_and_rejects(explain, cluster, tmp_path):
+    for number in (3, 11):
+        X.assign(id=X.index, b=X.b.mask(X.index % 20 == 5))[20 * number :][:20].to_parquet(
+            f"rows/part.{number}.parquet"
+        )
+    options = "--rejects", "rejects.csv", "--top", "1", "--prediction"
+    assert explain(cluster.scheduler_address, *options) == 0
+    rejects, good = pd.read_csv("rejects.csv"), X.drop([65, 225])
+    assert (rejects.id.tolist(), rejects.row.tolist()) == ([65, 225], [66, 226])
+    loaded, found = cuexplain.Explanation.load("out.parquet"), pd.read_parquet("out.parquet")
+    assert loaded.index.tolist() == good.index.tolist()
+    assert_allclose(loaded.values, cuexplain.TreeExplainer(MODEL).shap_values(good), atol=1e-12)
+    assert_allclose(found[["prediction", "score"]].T, [MODEL.predict(good)] * 2)
+    assert found.reason_1.tolist() == cuexplain.reason_codes(loaded, 1).reason_1.tolist()

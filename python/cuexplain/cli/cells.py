@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -58,8 +59,11 @@ class Converter:
     rows_before: int = 0
     notes: dict[str, tuple[int, str]] = field(default_factory=dict)  # by column, with their rows
     _found_mark: str | None = None
+    _causes: np.ndarray | None = None
 
-    def __call__(self, table: pa.Table) -> pa.Table:
+    def __call__(self, table: pa.Table, causes: np.ndarray | None = None) -> pa.Table:
+        """A cell that is no number raises, or with ``causes``, gives its row an entry there."""
+        self._causes = causes
         named = [
             (name, column.combine_chunks(), kind)
             for name, column, kind in zip(
@@ -167,24 +171,33 @@ class Converter:
         text = pc.replace_substring(text, ",", ".")
         is_bad = pc.or_(has_other, pc.invert(_matches(text, _NUMBER)))
         if is_bad.true_count:
-            raise self._refusal(name, cells, is_bad)
+            if self._causes is None:
+                raise self._refusal(name, cells, is_bad)
+            rows = np.flatnonzero(is_bad.fill_null(False).to_numpy(zero_copy_only=False))
+            for row, fault in zip(rows, self._faults(name, cells.take(rows)), strict=True):
+                self._causes[row] = self._causes[row] or f"It has {fault}"
+            text = pc.if_else(is_bad, _NO_TEXT, text)
         return text.cast(pa.float64())
 
     def _refusal(self, name: str, cells: pa.Array, is_bad: pa.Array) -> InputError:
         row = pc.index(is_bad, True).as_py()
-        cell = cells[row].as_py()
-        if not _matches(_tidied(cells.slice(row, 1)), _NUMBER_LIKE).true_count:
-            fault = "but the model needs a number. Correct it, or leave it empty if it is missing."
-        elif self.stated_mark:
-            fault = f"which is not a number with --decimal '{self.stated_mark}'. Correct either."
-        else:
-            fault = (
-                "whose separators can be read in more than one way, or differ from the file's "
-                "others. Name the decimal mark: --decimal '.' for 1,234.5 or --decimal ',' for "
-                "1.234,5."
-            )
-        where = self.where(self.rows_before + row)
-        return InputError(f"{where} has {cell[:40]!r} in column {name!r}, {fault}")
+        (fault,) = self._faults(name, cells.slice(row, 1))
+        return InputError(f"{self.where(self.rows_before + row)} has {fault}")
+
+    def _faults(self, name: str, cells: pa.Array) -> list[str]:
+        """What is wrong with each of these cells."""
+        of_word = "but the model needs a number. Correct it, or leave it empty if it is missing."
+        of_digits = (
+            f"which is not a number with --decimal '{self.stated_mark}'. Correct either."
+            if self.stated_mark
+            else "whose separators can be read in more than one way, or differ from the file's "
+            "others. Name the decimal mark: --decimal '.' for 1,234.5 or --decimal ',' for 1.234,5."
+        )
+        are_digits = _matches(_tidied(cells), _NUMBER_LIKE).to_pylist()
+        return [
+            f"{cell[:40]!r} in column {name!r}, {of_digits if is_digits else of_word}"
+            for cell, is_digits in zip(cells.to_pylist(), are_digits, strict=True)
+        ]
 
 
 def _is_numeric(kind: Kind) -> bool:

@@ -9,10 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from cuexplain.cli.cells import Converter
 from cuexplain.cli.parquet_source import ParquetSource, Piece
 from cuexplain.cli.request import Request
-from cuexplain.cli.stream import Plan, Sample
+from cuexplain.cli.stream import Counts, Plan, Sample, Write
 from cuexplain.cli.writing import table_writer
 from cuexplain.core.batching import progress
 from cuexplain.core.errors import InputError, require
@@ -28,14 +31,14 @@ _SHARED = "The workers must see the input and the output folder under the same p
 def run(
     request: Request,
     source: Any,
-    plan: Plan,
     explainer: Any,
-    convert: Converter,
-    sample: Sample | None,
+    job: tuple[Plan, Converter, Sample | None],
+    reject: Write | None,
     access: Access,
     stack: contextlib.ExitStack,
-) -> int:
-    """Returns the number of rows. The output takes its name when ``stack`` closes."""
+) -> Counts:
+    """The output takes its name when ``stack`` closes."""
+    plan, convert, sample = job
     if not isinstance(source, ParquetSource) or request.output.suffix.lower() != ".parquet":
         raise InputError(
             "--scheduler reads Parquet and writes Parquet. Convert the CSV file first."
@@ -47,28 +50,34 @@ def run(
         pieces = source.pieces(min(_TASK_ROWS, source.n_rows // (_TASKS_PER_THREAD * threads or 1)))
         parts = [folder / f"part-{number:06}.parquet" for number in range(len(pieces))]
         starts = itertools.accumulate((piece.n_rows for piece in pieces), initial=0)
-        job = (
-            delayed(explainer),
-            delayed((plan, convert, sample)),
-        )
+        shared = (delayed(explainer), delayed(job), reject is not None)
         task = require("dask", "dask").delayed(_explain_piece, pure=False)
-        tasks = [task(*job, *work) for work in zip(pieces, parts, starts, strict=False)]
-        n_rows = 0
+        tasks = [task(*shared, *work) for work in zip(pieces, parts, starts, strict=False)]
+        counts = Counts()
         for future in distributed.as_completed(client.compute(tasks), loop=client.loop):
             done, notes, drawn = future.result()
             future.release()
-            n_rows += done
+            counts.add(done)
             for name, note in notes.items():
                 convert.notes[name] = min(note, convert.notes.get(name, note))
             if sample is not None:
                 sample.add(drawn)
-            advance(done)
+            advance(done.explained + done.rejected)
     if not all(part.is_file() for part in parts):
         raise InputError(f"Some parts did not arrive in {request.output.parent}. {_SHARED}")
     if not parts:
         with table_writer(folder / "part-000000.parquet", ".parquet", plan.schema):
             pass
-    return n_rows
+    if reject is not None:
+        for part in parts:
+            with pq.ParquetFile(_rejects_of(part)) as rejected:
+                for batch in rejected.iter_batches():
+                    reject(pa.table(batch.columns, schema=plan.rejects_schema))
+    return counts
+
+
+def _rejects_of(part: Path) -> Path:
+    return part.with_name(f"rejects-of-{part.name}")
 
 
 @contextlib.contextmanager
@@ -112,16 +121,28 @@ def _connect(address: str | None) -> Iterator[Any]:
 
 
 def _explain_piece(
-    explainer: Shared, job: Shared, piece: Piece, part: Path, first_row: int
-) -> tuple[int, dict[str, Any], Sample | None]:
+    explainer: Shared,
+    job: Shared,
+    rejects: bool,
+    piece: Piece,
+    part: Path,
+    first_row: int,
+) -> tuple[Counts, dict[str, Any], Sample | None]:
     plan, convert, sample = job.open()
     convert, sample = copy.deepcopy((convert, sample))
     convert.rows_before = first_row
     if not (piece.file.is_file() and part.parent.is_dir()):
         raise InputError(f"A worker cannot find {piece.file} or {part.parents[2]}. {_SHARED}")
     cells = piece.batches(plan.columns, plan.batch_rows)
-    with replacing(part) as path, table_writer(path, ".parquet", plan.schema) as write:
-        n_rows = plan.run(
-            explainer.open(), cells, convert, write, sample, lambda _: None, first_row
+    with contextlib.ExitStack() as stack:
+
+        def writer(path: Path, schema: pa.Schema) -> Write:
+            path = stack.enter_context(replacing(path))
+            return stack.enter_context(table_writer(path, ".parquet", schema))
+
+        write = writer(part, plan.schema)
+        reject = writer(_rejects_of(part), plan.rejects_schema) if rejects else None
+        counts = plan.run(
+            explainer.open(), cells, convert, write, reject, sample, lambda _: None, first_row
         )
-    return n_rows, convert.notes, sample
+    return counts, convert.notes, sample

@@ -23,6 +23,7 @@ _DELIMITERS = "\t;|,"  # a comma loses a tie, as it is also a decimal mark
 _HEADER_WITHIN = 100  # lines from the top
 _TOP_CHARACTERS = 1_000_000
 _BLOCK_CHARACTERS = 16 * 2**20  # the most of one batch, and of one quoted cell
+_SHOWN_CHARACTERS = 1000  # of a rejected line
 _QUOTED = '(?:"[^"]*")+'
 
 
@@ -87,16 +88,24 @@ class CsvSource:
             raise InputError(f"{self.path} has no header. Add a first row that names the columns.")
         return delimiter, end, header
 
-    def batches(self, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
-        places = locate(columns, self.header, self.path)
+    def batches(
+        self, columns: Sequence[str], size: int, lenient: bool = False
+    ) -> Iterator[pa.Table]:
+        """If ``lenient``, a last column says which rows have too few or too many cells."""
+        places = locate(columns, self.header, self.path) + [-1] * lenient
+        names = [*columns, *["fault"] * lenient]
+        for rows in self.rows(size, lenient):
+            yield pa.table([rows.column(p) for p in places], names=names)
+
+    def rows(self, size: int, lenient: bool = False) -> Iterator[pa.Table]:
+        """As :meth:`batches`, with every column."""
         length = min(int(size * self._row_length), _BLOCK_CHARACTERS)
         self.empty_rows, line = 0, self._header_end + 1
         with self._open() as text:
             collections.deque(itertools.islice(text, self._header_end), 0)
             while block := text.read(length):
                 block = self._whole_rows(block + text.readline(), text, line)
-                rows = self._without_empty_rows(self._parse(block, line))
-                rows = pa.table([rows.column(p) for p in places], names=list(columns))
+                rows = self._without_empty_rows(self._parse(block, line, lenient))
                 line += _count_lines(block)
                 del block
                 # Shorter rows than those at the top must not make a much larger batch.
@@ -127,11 +136,15 @@ class CsvSource:
             "inside one."
         )
 
-    def _parse(self, block: str, line: int) -> pa.Table:
+    def _parse(self, block: str, line: int, lenient: bool) -> pa.Table:
         names = [str(position) for position in range(len(self.header))]
         ragged: list[Any] = []
         blank: list[int] = []
         trimmed: dict[int, str] = {}  # rows that end in spare delimiters, by their place
+        faults: dict[int, str] = {}
+
+        cell = _cell(self.delimiter, "")
+        first_cells = f"{cell}(?:[{self.delimiter}]{cell}){{{len(names) - 1}}}"
 
         def on_ragged(row: Any) -> str:
             spare = row.actual_columns - len(names)
@@ -140,6 +153,13 @@ class CsvSource:
                 blank.append(row.number)
             elif spare > 0 and row.text.endswith(self.delimiter * spare):
                 trimmed[row.number - 1 - len(blank)] = row.text[:-spare]
+            elif lenient:
+                place, whole = row.number - 1 - len(blank), row.text + self.delimiter * len(names)
+                trimmed[place] = re.match(first_cells, whole)[0]  # type: ignore[index]
+                faults[place] = (
+                    f"Its line has {row.actual_columns} cells, but the header has {len(names)}: "
+                    f"{row.text[:_SHOWN_CHARACTERS]!r}"
+                )
             else:
                 ragged.append(row)
             return "error" if ragged else "skip"
@@ -157,11 +177,15 @@ class CsvSource:
                 f"{len(names)}. Give each row one cell for each column, and quote a cell that "
                 f"holds {self.delimiter!r}."
             ) from error
-        if not trimmed:
+        if trimmed:
+            mended = _read("\n".join(trimmed.values()) + "\n", self.delimiter, names)
+            rows = pa.concat_tables([rows, mended])
+            places = np.concatenate([np.delete(np.arange(len(rows)), list(trimmed)), list(trimmed)])
+            rows = rows.take(places.argsort())
+        if not lenient:
             return rows
-        rows = pa.concat_tables([rows, _read("\n".join(trimmed.values()), self.delimiter, names)])
-        places = np.concatenate([np.delete(np.arange(len(rows)), list(trimmed)), list(trimmed)])
-        return rows.take(places.argsort())
+        causes = list(map(faults.get, range(len(rows)))) if faults else pa.nulls(len(rows))
+        return rows.append_column("fault", pa.array(causes, pa.string()))
 
     def _without_empty_rows(self, rows: pa.Table) -> pa.Table:
         is_empty = None

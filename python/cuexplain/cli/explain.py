@@ -15,11 +15,13 @@ import pyarrow as pa
 import cuexplain
 from cuexplain.cli.cells import Converter, Kind
 from cuexplain.cli.csv_source import CsvSource
+from cuexplain.cli.faults import naming_row
 from cuexplain.cli.header import locate, loose, with_spaces
 from cuexplain.cli.model import ModelFile
+from cuexplain.cli.outcomes import Outcomes
 from cuexplain.cli.parquet_source import ParquetSource, is_parquet
 from cuexplain.cli.request import Request, check_apart
-from cuexplain.cli.stream import Plan, in_form, naming_row
+from cuexplain.cli.stream import Plan, in_form
 from cuexplain.cli.writing import table_writer
 from cuexplain.core.batching import progress
 from cuexplain.core.errors import InputError, listing
@@ -45,26 +47,42 @@ def explain_file(request: Request) -> None:
         sample = plan.new_sample() if request.report else None
         access = Access.of([request.model, *_paths(source), *_paths(background)])
         report = request.report and stack.enter_context(replacing(request.report, access))
-        if request.scheduler is None:
-            output = stack.enter_context(replacing(request.output, access))
-            cells = source.batches(plan.columns, plan.batch_rows)
-            with (
-                table_writer(output, request.output.suffix, plan.schema) as write,
-                progress(source.n_rows, request.quiet) as advance,
-            ):
-                n_rows = plan.run(explainer, cells, convert, write, sample, advance)
-        else:
-            from cuexplain.cli import cluster
+        rejects = request.rejects and stack.enter_context(replacing(request.rejects, access))
+        with contextlib.ExitStack() as writers:
+            reject = None
+            if rejects and request.rejects:
+                writer = table_writer(rejects, request.rejects.suffix, plan.rejects_schema)
+                reject = writers.enter_context(writer)
+            if request.scheduler is None:
+                output = stack.enter_context(replacing(request.output, access))
+                write = writers.enter_context(
+                    table_writer(output, request.output.suffix, plan.schema)
+                )
+                advance = writers.enter_context(progress(source.n_rows, request.quiet))
+                if isinstance(source, CsvSource):
+                    cells = source.batches(plan.columns, plan.batch_rows, lenient=bool(rejects))
+                else:
+                    cells = source.batches(plan.columns, plan.batch_rows)
+                counts = plan.run(explainer, cells, convert, write, reject, sample, advance)
+            else:
+                from cuexplain.cli import cluster
 
-            n_rows = cluster.run(request, source, plan, explainer, convert, sample, access, stack)
+                job = plan, convert, sample
+                counts = cluster.run(request, source, explainer, job, reject, access, stack)
+        n_rows = counts.explained
+        if counts.first_reject and not n_rows:
+            row, cause = counts.first_reject
+            raise InputError(f"The model can take none of the rows. {convert.where(row)}: {cause}")
         if report and sample:
             if not n_rows:
                 raise InputError(f"{source.path} has no rows, so there is nothing to report.")
             sampled = plan.explanation(sample)
             cuexplain.report(sampled, report, rows=request.report_rows, total_rows=n_rows)
     _print_notes(source, convert)
+    if counts.rejected:
+        print(f"note: rejected {counts.rejected:,} rows. See {request.rejects}.", file=sys.stderr)
     if not request.quiet:
-        written = " and ".join(str(path) for path in (request.output, request.report) if path)
+        written = " and ".join(map(str, request.targets))
         what = f"{plan.empty.method}, {plan.empty.scale}"
         print(f"Explained {n_rows:,} rows ({what}). Wrote {written}.", file=sys.stderr)
 
@@ -82,7 +100,8 @@ def _open(path: Path, request: Request, model: ModelFile) -> Source:
         return CsvSource(path, request.encoding, wanted, model.n_columns or sys.maxsize)
     source = ParquetSource(path)
     for file in source.files:  # a folder may hold links to files elsewhere
-        check_apart(file, request.output)
+        for target in request.targets:
+            check_apart(file, target)
     return source
 
 
@@ -163,4 +182,7 @@ def _prepare(
     empty = explainer(in_form(rows.slice(0, 0), model.form)).replaced(feature_names=features)
     base_values = np.atleast_1d(explainer.expected_value).astype(np.float64)
     is_called = getattr(explainer, "method", "tree") not in ("tree", "linear")
-    return explainer, Plan(columns, features, kept, model.form, empty, base_values, is_called)
+    added = Outcomes(request, explainer, empty), not request.no_values
+    return explainer, Plan(
+        columns, features, kept, model.form, empty, base_values, is_called, *added
+    )

@@ -56,6 +56,34 @@ def explain(
         int | None,
         _option("--report-rows", "N", "Let the report show N single rows, with their data."),
     ] = None,
+    prediction: Annotated[
+        bool, Option("--prediction", help="Add the model's output, which the values add up to.")
+    ] = False,
+    top: Annotated[
+        int | None, _option("--top", "K", "Add each row's score, decision and K reasons.")
+    ] = None,
+    toward: Annotated[
+        str | None,
+        _option("--toward", "CLASS", "Reasons for this class, or for higher or lower."),
+    ] = None,
+    codes: Annotated[
+        Path | None, _option("--codes", "FILE", "Your reason codes: feature, code and wording.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        _option("--exclude", "FEATURE", "Never give this as a reason. May be repeated."),
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        _option("--threshold", "P", "The least probability that decides for the second class."),
+    ] = None,
+    no_values: Annotated[
+        bool, Option("--no-values", help="Leave out the column for each feature, and base_value.")
+    ] = False,
+    rejects: Annotated[
+        Path | None,
+        _option("--rejects", "FILE", "Write rows that the model cannot take here, and go on."),
+    ] = None,
     model_output: Annotated[
         str, _option("--model-output", "SCALE", "raw, or probability (needs --background).")
     ] = "raw",
@@ -106,6 +134,14 @@ def explain(
         keep=tuple(keep or ()),
         report=report,
         report_rows=report_rows,
+        prediction=prediction,
+        top=top,
+        toward=toward,
+        codes=codes,
+        exclude=tuple(exclude or ()),
+        threshold=threshold,
+        no_values=no_values,
+        rejects=rejects,
         model_output=model_output,
         device=device,
         jobs=jobs,

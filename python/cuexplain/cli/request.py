@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from cuexplain.core.errors import InputError, check_choice, require
+from cuexplain.core.errors import InputError, check_choice, check_count, require
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,14 @@ class Request:
     keep: tuple[str, ...]
     report: Path | None
     report_rows: int | None
+    prediction: bool
+    top: int | None
+    toward: str | None
+    codes: Path | None
+    exclude: tuple[str, ...]
+    threshold: float | None
+    no_values: bool
+    rejects: Path | None
     model_output: str
     device: str
     jobs: int | None
@@ -27,6 +35,16 @@ class Request:
     categories: tuple[str, ...]
     allow_pickle: bool
     quiet: bool
+
+    @property
+    def wants_reasons(self) -> bool:
+        given = (self.top, self.toward, self.codes, self.threshold, *self.exclude)
+        return any(option is not None for option in given)
+
+    @property
+    def targets(self) -> list[Path]:
+        """The files to write."""
+        return [path for path in (self.output, self.report, self.rejects) if path]
 
     def __post_init__(self) -> None:
         check_choice("--model-output", self.model_output, ("raw", "probability"))
@@ -40,19 +58,26 @@ class Request:
             raise InputError("--jobs must not be 0. Leave it out to use every core.")
         if self.model_output != "raw" and self.background is None:
             raise InputError("--model-output probability needs --background with training rows.")
-        if self.output.suffix.lower() not in (".parquet", ".csv"):
-            raise InputError(f"The output {self.output} must end in .parquet or .csv.")
+        for table in filter(None, (self.output, self.rejects)):
+            if table.suffix.lower() not in (".parquet", ".csv"):
+                raise InputError(f"The output {table} must end in .parquet or .csv.")
+        if self.top is not None:
+            check_count("--top", self.top)
+        if self.no_values and not (self.wants_reasons or self.prediction):
+            raise InputError("--no-values leaves nothing to write. Add --top or --prediction.")
         if self.report_rows is not None and (self.report is None or self.report_rows < 1):
             raise InputError("--report-rows needs --report, and a number of at least 1.")
         if self.report is not None:
             require("matplotlib", "plot")
-            if os.path.realpath(self.report) == os.path.realpath(self.output):
-                raise InputError("--report and --output name the same file. Change one.")
-        for source in filter(None, (self.model, self.data, self.background)):
+        if len(set(map(os.path.realpath, self.targets))) < len(self.targets):
+            raise InputError(
+                "Two of --output, --report and --rejects name the same file. Change one."
+            )
+        for source in filter(None, (self.model, self.data, self.background, self.codes)):
             if not (source.is_file() or source.is_dir()):
                 fault = "is a pipe or a device, not a file" if source.exists() else "does not exist"
                 raise InputError(f"{source} {fault}.")
-            for target in filter(None, (self.output, self.report)):
+            for target in self.targets:
                 check_apart(source, target)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -11,26 +10,25 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cuexplain.cli.cells import Converter
+from cuexplain.cli.faults import naming_row, sifting
 from cuexplain.cli.header import loose
+from cuexplain.cli.outcomes import Outcomes
 from cuexplain.core.batching import MIB, Advance, batches
-from cuexplain.core.errors import (
-    DeviceError,
-    InputError,
-    TooLargeError,
-    UnsupportedModelError,
-    listing,
-    require,
-)
+from cuexplain.core.errors import require
 from cuexplain.data.table import as_table
+from cuexplain.explain import value_table
 from cuexplain.explain.explanation import Explanation
+from cuexplain.explain.jobs import kept_titles, value_columns, value_titles
+
+Write = Callable[[pa.Table], None]
 
 _BATCH_BYTES = 32 * MIB  # of values; about four batches are in memory at once
 _MOST_BATCH_ROWS = 2**18
 _CALLED_ROWS = 64  # a model that must be called is slow, so the bar moves after so many
 _SAMPLE_ROWS = 20_000
-_NOT_OF_A_ROW = (DeviceError, ImportError, MemoryError, TooLargeError, UnsupportedModelError)
 
 
 def in_form(rows: pa.Table, form: str) -> Any:
@@ -42,37 +40,6 @@ def in_form(rows: pa.Table, form: str) -> Any:
     require("pandas")
     frame = rows.to_pandas(use_threads=False)
     return frame.to_numpy() if form == "numpy" else frame
-
-
-def naming_row(
-    call: Callable[[pa.Table], Any], rows: pa.Table, where: Callable[[int], str], first_row: int = 0
-) -> Any:
-    """``call(rows)``. If the model refuses some row, halving finds the first for the error.
-
-    A fault that shows with the first row, the last, and none at all, is not that of a row.
-    """
-    try:
-        return call(rows)
-    except Exception as error:
-        if isinstance(error, _NOT_OF_A_ROW):
-            raise
-        start, stop = 0, len(rows)
-        while stop - start > 1:
-            middle = (start + stop) // 2
-            start, stop = (start, middle) if _refusal(call, rows[start:middle]) else (middle, stop)
-        own = _refusal(call, rows[start:stop])
-        if own is None or (not start and all(_refusal(call, r) for r in (rows[-1:], rows[:0]))):
-            raise
-        fault = getattr(own, "fault", own)  # without a CellError's place in the batch
-        raise InputError(f"{where(first_row + start)}: {fault}") from error
-
-
-def _refusal(call: Callable[[pa.Table], Any], rows: pa.Table) -> Exception | None:
-    try:
-        call(rows)
-    except Exception as error:
-        return error
-    return None
 
 
 @dataclass
@@ -102,6 +69,30 @@ class Sample:
 
 
 @dataclass
+class Counts:
+    """How many rows were explained and rejected, and the first rejected one with its cause."""
+
+    explained: int = 0
+    rejected: int = 0
+    first_reject: tuple[int, str] | None = None
+
+    def add(self, other: Counts) -> None:
+        self.explained += other.explained
+        self.rejected += other.rejected
+        self.first_reject = min(filter(None, (self.first_reject, other.first_reject)), default=None)
+
+
+@dataclass
+class _Batch:
+    """``cells`` are the features as the file has them, and ``rows`` as the model takes them."""
+
+    cells: pa.Table
+    rows: pa.Table
+    kept: list[Any]
+    causes: np.ndarray | None  # with --rejects, why each row is rejected, or None
+
+
+@dataclass
 class Plan:
     """What turns a batch of the ``columns`` read into a batch of output."""
 
@@ -112,21 +103,25 @@ class Plan:
     empty: Explanation  # of no rows: it has the shapes, the names and the scale
     base_values: np.ndarray
     is_called: bool
+    outcomes: Outcomes
+    with_values: bool
 
     def __post_init__(self) -> None:
-        titles = self.empty._by_feature()[0]
-        if "output" in self.empty.axes:
-            titles = titles + [f"base_value:{output}" for output in self.empty.output_labels]
-        else:
-            titles = [*titles, "base_value"]
-        taken = set(map(loose, titles))
-        kept = [f.with_name(f"{f.name}_value") if loose(f.name) in taken else f for f in self.kept]
-        self.schema = pa.schema([*kept, *((title, pa.float64()) for title in titles)])
-        if repeated := [
-            n for n, count in collections.Counter(self.schema.names).items() if count > 1
-        ]:
-            raise InputError(f"The output would have two columns {listing(repeated)}. Rename one.")
-        self.batch_rows = max(1, min(_MOST_BATCH_ROWS, _BATCH_BYTES // (8 * len(self.schema))))
+        titles = value_titles(self.empty)
+        values = [pa.field(title, pa.float64()) for title in titles] if self.with_values else []
+        added = _apart(self.outcomes.fields, [f.name for f in values], "model_{}")
+        names = kept_titles([f.name for f in self.kept], [f.name for f in (*added, *values)], loose)
+        kept = list(map(pa.Field.with_name, self.kept, names))
+        described = value_table.metadata(self.empty, names, titles) if values else None
+        self.schema = pa.schema([*kept, *added, *values], described)
+        width = len(kept) + len(added) + len(titles)
+        self.batch_rows = max(1, min(_MOST_BATCH_ROWS, _BATCH_BYTES // (8 * width)))
+        kept_names = {f.name for f in self.kept}
+        self._copied = [p for p, name in enumerate(self.features) if name not in kept_names]
+        cells = [pa.field(self.features[p], pa.string()) for p in self._copied]
+        why = [pa.field("row", pa.int64()), pa.field("cause", pa.string())]
+        why = _apart(why, [*kept_names, *self.features], "rejected_{}")
+        self.rejects_schema = pa.schema([*self.kept, *why, *cells])
 
     def new_sample(self) -> Sample:
         return Sample(min(_SAMPLE_ROWS, self.batch_rows))
@@ -147,6 +142,7 @@ class Plan:
             method=empty.method,
             scale=empty.scale,
             background_size=empty.background_size,
+            classes=empty.classes,
         )
 
     def run(
@@ -154,26 +150,53 @@ class Plan:
         explainer: Any,
         cells: Iterator[pa.Table],
         convert: Converter,
-        write: Callable[[pa.Table], None],
+        write: Write,
+        reject: Write | None,
         sample: Sample | None,
         advance: Advance,
         first_row: int = 0,
-    ) -> int:
-        """Explain and write every batch, and return the number of rows."""
+    ) -> Counts:
+        """Explain and write every batch. Without ``reject``, a row that fails is an error."""
         n_features, rng = len(self.features), np.random.default_rng(first_row)
+        counts, outcomes = Counts(), self.outcomes.of(explainer)
 
-        def read(table: pa.Table) -> tuple[pa.Table, list[Any]]:
+        def read(table: pa.Table) -> _Batch:
             features = table.select(range(n_features)).rename_columns(list(self.features))
-            return convert(features), table.columns[n_features:]
+            causes = None if reject is None else np.full(len(table), None)
+            readable = features
+            if causes is not None and table.num_columns > len(self.columns):  # of ragged lines
+                is_ragged = table.columns[-1].is_valid()
+                causes[is_ragged.to_numpy()] = table.columns[-1].drop_null().to_pylist()
+                blanked = [pc.if_else(is_ragged, None, column) for column in features.columns]
+                readable = pa.table(blanked, names=features.column_names)
+            kept = table.columns[n_features : len(self.columns)]
+            return _Batch(features, convert(readable, causes), kept, causes)
 
-        def finish(rows: pa.Table, kept: list[Any], values: np.ndarray, start: int) -> None:
-            by_column = np.ascontiguousarray(values.reshape(len(rows), -1).T)
-            bases = [np.full(len(rows), base) for base in self.base_values]
-            write(pa.table([*kept, *by_column, *bases], schema=self.schema))
+        def explain(rows: pa.Table) -> tuple[np.ndarray, list[np.ndarray]]:
+            own = in_form(rows, self.form)
+            values = explainer.shap_values(own)
+            return values, outcomes(own, values)
+
+        def finish(batch: _Batch, results: list[Any], start: int) -> None:
+            rows, kept, taken = batch.rows, batch.kept, np.arange(len(batch.rows))
+            if reject is not None and batch.causes is not None and batch.causes.any():
+                is_rejected = batch.causes.astype(bool)
+                refused, taken = taken[is_rejected], taken[~is_rejected]
+                reject(self._rejects(batch, refused, start))
+                first = start + int(refused[0]), batch.causes[refused[0]]
+                counts.add(Counts(0, len(refused), first))
+                rows, kept = rows.take(taken), [column.take(taken) for column in kept]
+            if not results:
+                return
+            values = _joined([values for values, _ in results])
+            added = map(_joined, zip(*(own for _, own in results), strict=True))
+            columns = [*kept, *self.outcomes.to_arrow(added)]
+            columns += value_columns(values, self.base_values) if self.with_values else []
+            write(pa.table(columns, schema=self.schema))
+            counts.explained += len(rows)
             if sample is not None:
-                positions = np.arange(start, start + len(rows))
                 rows = rows.append_column("", kept[0]) if kept else rows
-                sample.add(Sample(len(rows), rng.random(len(rows)), positions, rows, values))
+                sample.add(Sample(len(rows), rng.random(len(rows)), start + taken, rows, values))
 
         position = first_row
         written: Future[None] | None = None
@@ -181,27 +204,51 @@ class Plan:
             ThreadPoolExecutor(1) as writer,
             closing(_ahead(map(read, filter(len, cells)))) as ready,
         ):
-            for rows, kept in ready:
-                values = self._values(explainer, rows, advance, convert, position)
+            for batch in ready:
+                results = list(self._results(explain, batch, advance, convert, position))
                 if written is not None:
                     written.result()
-                written = writer.submit(finish, rows, kept, values, position)
-                position += len(rows)
+                written = writer.submit(finish, batch, results, position)
+                position += len(batch.rows)
             if written is not None:
                 written.result()
-        return position - first_row
+        return counts
 
-    def _values(
-        self, explainer: Any, rows: pa.Table, advance: Advance, convert: Converter, first_row: int
-    ) -> np.ndarray:
-        def explain(part: pa.Table) -> Any:
-            return explainer.shap_values(in_form(part, self.form))
-
-        parts = []
+    def _results(
+        self, explain: Any, batch: _Batch, advance: Advance, convert: Converter, first_row: int
+    ) -> Iterator[Any]:
+        rows, causes = batch.rows, batch.causes
         for part in batches(len(rows), _CALLED_ROWS if self.is_called else len(rows)):
-            parts.append(naming_row(explain, rows[part], convert.where, first_row + part.start))
+            if causes is None:
+                yield naming_row(explain, rows[part], convert.where, first_row + part.start)
+            else:
+                sound = part.start + np.flatnonzero(~causes[part].astype(bool))
+                yield from sifting(explain, rows, sound, causes, not self.is_called)
             advance(part.stop - part.start)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _rejects(self, batch: _Batch, refused: np.ndarray, first_row: int) -> pa.Table:
+        assert batch.causes is not None
+        why = [first_row + refused + 1, batch.causes[refused].tolist()]
+        cells = [_as_text(batch.cells.column(p).take(refused)) for p in self._copied]
+        kept = [column.take(refused) for column in batch.kept]
+        return pa.table([*kept, *why, *cells], schema=self.rejects_schema)
+
+
+def _apart(fields: Sequence[pa.Field], taken: Iterable[str], pattern: str) -> list[pa.Field]:
+    """The fields, renamed by ``pattern`` where their names are taken."""
+    names = set(map(loose, taken))
+    return [f.with_name(pattern.format(f.name)) if loose(f.name) in names else f for f in fields]
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _as_text(cells: Any) -> Any:
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowException:
+        return [None if cell is None else str(cell) for cell in cells.to_pylist()]
 
 
 def _ahead(items: Iterable[Any]) -> Generator[Any]:

@@ -485,7 +485,7 @@ class Explanation(Operations):
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Explanation:
-        """Read a file that :meth:`save` wrote. The arrays come back on the host."""
+        """Read a file of :meth:`save`, or the command line's Parquet output, to the host."""
         from cuexplain.explain.documents import from_token_table
 
         attributes = storage.load([*_stored_attributes(), "documents"], path)

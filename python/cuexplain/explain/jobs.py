@@ -60,8 +60,12 @@ def check_explainer(explainer: Any) -> None:
 
 def value_titles(empty: Explanation) -> list[str]:
     """A column for each feature, or each ``feature:output``, and then those of the base values."""
-    bases = [f":{label}" for label in empty.output_labels] if "output" in empty.axes else [""]
-    return [*empty._by_feature()[0], *(f"base_value{suffix}" for suffix in bases)]
+    return [*empty._by_feature()[0], *output_titles(empty, "base_value")]
+
+
+def output_titles(empty: Explanation, title: str) -> list[str]:
+    """``title``, or ``title:output`` for each of several outputs."""
+    return [f"{title}:{k}" for k in empty.output_labels] if "output" in empty.axes else [title]
 
 
 def value_columns(values: np.ndarray, base_values: np.ndarray) -> list[np.ndarray]:

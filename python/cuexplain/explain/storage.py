@@ -20,6 +20,7 @@ import numpy as np
 from cuexplain.core.errors import CuexplainError, InputError, require
 from cuexplain.core.files import Access, replacing
 from cuexplain.data.schema import Field
+from cuexplain.explain import value_table
 from cuexplain.explain.literals import from_json, to_json
 
 FORMAT_VERSION = 1
@@ -48,33 +49,54 @@ def save(explanation: Any, names: Sequence[str], path: str | os.PathLike[str]) -
 
 
 def load(names: Sequence[str], path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Those of the attributes ``names`` that a file of :func:`save` holds, on the host."""
+    """Those of the attributes ``names`` that a file of :func:`save` or of the command holds."""
+    own = Path(path).expanduser()
+    files = sorted(own.glob("part-*.parquet")) if own.is_dir() else [own]
+    if not files:
+        raise InputError(f"The folder {path} holds no files named part-*.parquet.")
+    try:
+        tables, stored = zip(*map(_read, files), strict=True)
+        if len(files) == 1 and not _is_of_command(tables[0].schema, stored[0]):
+            manifest, reader = _manifest(stored[0], path), _Reader(tables[0])
+            attributes = {name: reader.read(manifest[name]) for name in names if name in manifest}
+        else:
+            attributes = value_table.read(require("pyarrow", "files").concat_tables(tables))
+    except (CuexplainError, MemoryError, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged or was changed after it was saved ({error}). "
+            "Restore it from a copy, or save the explanation again."
+        ) from error
+    return attributes | {"access": Access.of({own, *files})}
+
+
+def _is_of_command(schema: Any, metadata: dict[bytes, bytes]) -> bool:
+    is_saved = any(key in metadata for key in (_VERSION, _MANIFEST))
+    return not is_saved and value_table.is_value_table(schema)
+
+
+def _read(path: Path) -> tuple[Any, dict[bytes, bytes]]:
+    """A file's table and its metadata."""
     parquet = require("pyarrow.parquet", "files")
-    with Path(path).expanduser().open("rb") as source:  # given text, PyArrow would follow URLs
+    with path.open("rb") as source:  # given text, PyArrow would follow URLs
         if source.read(4) != b"PAR1":
             raise InputError(f"{path} is not a Parquet file. Pass one from Explanation.save.")
-        try:
-            file = parquet.ParquetFile(
-                source, page_checksum_verification=True, thrift_string_size_limit=2**31 - 1
-            )
-            manifest = _manifest(file.metadata.metadata or {}, path)
-            reader = _Reader(file.read())
-            attributes = {name: reader.read(manifest[name]) for name in names if name in manifest}
-            return attributes | {"access": Access.of([source.name])}
-        except (CuexplainError, MemoryError):
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{path} is damaged or was changed after it was saved ({error}). "
-                "Restore it from a copy, or save the explanation again."
-            ) from error
+        file = parquet.ParquetFile(
+            source, page_checksum_verification=True, thrift_string_size_limit=2**31 - 1
+        )
+        metadata = file.metadata.metadata or {}
+        if not _is_of_command(file.schema_arrow, metadata):
+            _manifest(metadata, path)  # refuses another program's file before it is read
+        return file.read(), metadata
 
 
 def _manifest(metadata: dict[bytes, bytes], path: Any) -> dict[str, Any]:
     if _VERSION not in metadata:
         raise InputError(
             f"{path} is a Parquet file but not a saved explanation. "
-            "Pass one from Explanation.save, or read this one with a data frame library."
+            "Pass one from Explanation.save or cuexplain explain, or read this one with a data "
+            "frame library."
         )
     if (version := int(metadata[_VERSION])) > FORMAT_VERSION:
         raise InputError(

@@ -201,7 +201,8 @@ class ExplanationPipeline:
         for start, rows in self._batches(table, _TABLE_CELLS_AT_ONCE):
             layout = DecisionTable(self._decider, self._answers_for(rows).codebook, top)
             with rows_from(start):
-                parts.append(layout.columns(rows, shap_values(self.explainer, rows.given)))
+                decisions = self._decider.decide(rows)
+                parts.append(layout.columns(decisions, shap_values(self.explainer, rows.given)))
         columns = {title: np.concatenate([part[title] for part in parts]) for title in parts[0]}
         first = {} if ids is None else {self._reader.id_column: ids}
         return make_frame(first | columns, library, table.index)

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from cuexplain.data.columns import as_levels
-from cuexplain.data.features import Aligned
 from cuexplain.decisions.codebook import Codebook
 from cuexplain.decisions.reasons import check_top
-from cuexplain.production.decisions import Decider
+from cuexplain.production.decisions import Decider, Decisions
 from cuexplain.production.values import check_values
 
 
@@ -21,10 +20,9 @@ class DecisionTable:
         self.decider, self.codebook = decider, codebook
         self._top = check_top(top, codebook.n_features)
 
-    def columns(self, rows: Aligned, values: np.ndarray) -> dict[str, Any]:
-        """Call the live model on one or more rows. ``values`` are (rows, players, outputs)."""
+    def columns(self, decisions: Decisions, values: np.ndarray) -> dict[str, Any]:
+        """From ``decider.decide`` on some rows, and their (rows, players, outputs)."""
         decider = self.decider
-        decisions = decider.decide(rows)
         check_values(decider.explainer, values, decider.base, decisions.outputs)
         reasons = self.codebook.rank(decisions.direction.pushes(values), self._top)
         columns: dict[str, Any] = {"score": decisions.scores.astype(np.float64)}
