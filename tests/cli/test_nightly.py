@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.ensemble import GradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 import cuexplain
 from cuexplain import Explanation
@@ -98,8 +98,8 @@ def test_a_model_file_with_three_classes(command):
 @pytest.mark.parametrize("kind", ["trees", "called"])
 def test_rejected_rows_are_set_aside(command, kind, monkeypatch):
     monkeypatch.setattr("cuexplain.cli.stream._MOST_BATCH_ROWS", 16)
-    linear = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, Y)
-    model = MODEL if kind == "trees" else linear
+    called = make_pipeline(StandardScaler(), SVC()).fit(X, Y)
+    model = MODEL if kind == "trees" else called
     joblib.dump(model, "model.pkl")
     X[:5].to_csv("background.csv")
     lines = X.to_csv().splitlines()

@@ -56,10 +56,14 @@ def batches(total: int, size: int) -> list[slice]:
 
 
 def run_threads(
-    work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    n_jobs: int | None,
+    abandon: Callable[[], None] | None = None,
 ) -> list[Result]:
     """``work`` on every task, with results in order. An error or Ctrl-C drops the waiting tasks.
 
+    It then calls ``abandon``, which should make running tasks end soon, and waits for them.
     The pool lasts for one call, so there is no state for ``fork`` or another caller to break.
     """
     threads = min(thread_count(n_jobs), len(tasks)) if len(tasks) > 1 else 1
@@ -69,6 +73,10 @@ def run_threads(
     try:
         context = contextvars.copy_context()
         return list(pool.map(lambda task: context.copy().run(work, task), tasks))
+    except BaseException:
+        if abandon is not None:
+            abandon()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -40,6 +40,8 @@ class Problem(NamedTuple):
     high: np.ndarray
     own_ranks: np.ndarray  # of the spare cells
     taken: np.ndarray  # (sets, columns): a point may not leave home in all columns of a set
+    is_counted: np.ndarray  # (columns,): a point may leave home in most_changes of these
+    most_changes: int
 
 
 @jit(_nrt=False, inline="always")
@@ -76,8 +78,20 @@ def cost_of(problem: Problem, point: np.ndarray) -> float:
 
 
 @jit(_nrt=False)
-def repeats(problem: Problem, point: np.ndarray, also_moved: int) -> bool:
-    """Whether ``point`` leaves home in all columns of a taken set, counting one more as moved."""
+def changes_left(problem: Problem, point: np.ndarray, also_moved: int) -> int:
+    """In how many more columns ``point`` may leave home, counting one more as moved."""
+    left = problem.most_changes
+    for column in range(len(point) if left < len(point) else 0):
+        has_moved = point[column] != problem.home[column] or column == also_moved
+        left -= has_moved and problem.is_counted[column]
+    return left
+
+
+@jit(_nrt=False)
+def is_barred(problem: Problem, point: np.ndarray, also_moved: int) -> bool:
+    """Whether ``point`` leaves home in too many columns, or in all of a taken set."""
+    if changes_left(problem, point, also_moved) < 0:
+        return True
     for earlier in range(len(problem.taken)):
         keeps_one = False
         for column in range(len(point)):
@@ -89,35 +103,39 @@ def repeats(problem: Problem, point: np.ndarray, also_moved: int) -> bool:
 
 
 @jit(_nrt=False)
-def _distance(first: np.ndarray, second: np.ndarray, weight: np.ndarray, limit: float) -> float:
+def _distance(
+    first: np.ndarray, second: np.ndarray, weight: np.ndarray, costs: np.ndarray, limit: float
+) -> float:
     total = 0.0
     for column in range(len(weight)):
         a, b = first[column], second[column]
         if a != b and (a == a or b == b):
             gap = abs(a - b) * weight[column]
-            total += gap if weight[column] > 0 and gap < np.inf else 1.0
+            total += costs[column] * (gap if weight[column] > 0 and gap < np.inf else 1.0)
             if total >= limit:
                 break
     return total
 
 
 @jit
-def distances(rows: np.ndarray, origin: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Weighted L1 distances. A change counts 1 if its weight is 0 or a value is not finite."""
+def distances(
+    rows: np.ndarray, origin: np.ndarray, weight: np.ndarray, costs: np.ndarray
+) -> np.ndarray:
+    """Weighted L1 distances. Where a weight is 0 or a value not finite, a change has size 1."""
     found = np.empty(len(rows))
     for row in range(len(rows)):
-        found[row] = _distance(rows[row], origin, weight, np.inf)
+        found[row] = _distance(rows[row], origin, weight, costs, np.inf)
     return found
 
 
 @jit
 def nearest(rows: np.ndarray, data: np.ndarray, skip: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Each row's distance to the nearest row of ``data`` other than ``data[skip[row]]``."""
-    found = np.empty(len(rows))
+    found, costs = np.empty(len(rows)), np.ones(len(weight))
     for row in range(len(rows)):
         least = np.inf
         for other in range(len(data)):
             if other != skip[row]:
-                least = min(least, _distance(rows[row], data[other], weight, least))
+                least = min(least, _distance(rows[row], data[other], weight, costs, least))
         found[row] = least
     return found

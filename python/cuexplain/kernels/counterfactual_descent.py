@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cuexplain.kernels.counterfactual_cells import COLUMN, Forest, Problem, cost_of, follow, repeats
+from cuexplain.kernels.counterfactual_cells import (
+    COLUMN,
+    Forest,
+    Problem,
+    changes_left,
+    cost_of,
+    follow,
+    is_barred,
+)
 from cuexplain.kernels.jit import jit
 
 DICE = 13  # random numbers for one descent
@@ -99,7 +107,7 @@ def _descend(
         while chosen < 0:
             least = spent + price * short - _TIE
             for column in range(len(point)):
-                if repeats(problem, point, column):
+                if is_barred(problem, point, column):
                     continue
                 rest = spent - cost[point[column]]
                 for cell in range(scratch.low[column], scratch.high[column] + 1):
@@ -152,7 +160,7 @@ def improve(
     for column in range(n_columns):
         low[column] = high[column] = point[column] = home[column]
     first_shortfall = _sweep(forest, problem, scratch)[0]
-    if first_shortfall == 0 and not repeats(problem, home, -1):
+    if first_shortfall == 0 and not is_barred(problem, home, -1):
         for column in range(n_columns):
             best[column] = home[column]
         return cost_of(problem, home), budget, len(dice)
@@ -194,12 +202,14 @@ def improve(
                         point[column] = low[column] + int(roll[8 + push] * room)
                     pick -= 1
         column = int(roll[11] * n_columns)
-        while repeats(problem, point, -1):
+        while is_barred(problem, point, -1):
+            goes_home = changes_left(problem, point, -1) < 0
             for earlier in range(len(problem.taken)):
-                if problem.taken[earlier, column]:
-                    point[column] = home[column]
-                    if column == held:
-                        low[held] = high[held] = home[held]
+                goes_home |= problem.taken[earlier, column]
+            if goes_home:
+                point[column] = home[column]
+                if column == held:
+                    low[held] = high[held] = home[held]
             column = (column + 1) % n_columns
 
         worth = limit if is_found else 0.05 if turn == 0 else 10.0

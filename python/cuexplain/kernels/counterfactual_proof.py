@@ -1,8 +1,8 @@
 """Branch and bound over boxes of cells.
 
 A box is dropped if its trees cannot meet some demand even when each takes, on its own, its best
-leaf that lies within the cost of the best answer so far. Leaves are listed best first, so going
-into a smaller box only ever moves each list's pointer forward.
+leaf that lies within the cost of the best answer so far, and within the cap on changes. Leaves are
+listed best first, so going into a smaller box only ever moves each list's pointer forward.
 """
 
 from __future__ import annotations
@@ -18,9 +18,10 @@ from cuexplain.kernels.counterfactual_cells import (
     RIGHT,
     Forest,
     Problem,
+    changes_left,
     cost_of,
     follow,
-    repeats,
+    is_barred,
 )
 from cuexplain.kernels.jit import jit
 
@@ -174,7 +175,7 @@ def branch(
             votes[1, 2 * column] = votes[1, 2 * column + 1] = 0.0
         spent = cost_of(problem, point)
         slack, work = limit - _TIE - spent, work + len(point)
-        if slack <= 0 or repeats(problem, point, -1):
+        if slack <= 0 or is_barred(problem, point, -1):
             depth -= 1
             continue
         if landing[0] < 0:
@@ -185,7 +186,7 @@ def branch(
                     work += 1
                 landing[tree] = node
 
-        is_answer, is_hopeless = True, False
+        is_answer, is_hopeless, spare = True, False, changes_left(problem, point, -1)
         for demand in range(len(problem.needed)):
             surplus = -problem.needed[demand]
             for tree in range(n_trees):
@@ -200,7 +201,7 @@ def branch(
                     if gain <= 0:
                         break
                     rule, stop = leaves.rule_starts[leaf], leaves.rule_starts[leaf + 1]
-                    extra, dearest, wanted, way = 0.0, -1.0, -1, -1
+                    extra, dearest, wanted, way, left = 0.0, -1.0, -1, -1, spare
                     while rule < stop and extra < slack:
                         column, end = rules[rule, 0], rule + 1
                         first = max(rules[rule, 1], low[column])
@@ -214,6 +215,9 @@ def branch(
                             )
                             work += steps
                         more = cost[cell] - cost[point[column]] if cell >= 0 else np.inf
+                        if cell != point[column] and point[column] == problem.home[column]:
+                            left -= problem.is_counted[column]
+                            more = more if left >= 0 else np.inf
                         if cell != point[column] and more > dearest:
                             dearest, wanted, way = more, cell, 2 * column + (cell > point[column])
                         extra, rule, work = extra + more, end, work + 1

@@ -49,7 +49,7 @@ class BatchedSearch:
         singles = np.tile(limits.start, (len(columns) + 1, 1))
         singles[np.arange(len(columns)) + 1, columns] = values
         self._try(np.vstack([singles, self.real, self._scattered()]))
-        self._opening = self._greedy_path(columns)
+        self._opening = np.vstack([self._greedy_path(columns), self._strongest_few(columns)])
 
     def _try(self, rows: np.ndarray) -> None:
         rows = self.constraints.project(self.limits, rows)
@@ -90,6 +90,19 @@ class BatchedSearch:
             rate[same] = ((gain - gain[chosen]) / more * (cost > cost[chosen]))[same]
         return np.array(path)
 
+    def _strongest_few(self, columns: np.ndarray) -> np.ndarray:
+        """Under a cap on changes: rows that join a few of the single changes that gain most."""
+        start, count = self.limits.start, self.limits.spare_changes
+        if not 1 < count < len(self.free):
+            return np.empty((0, len(start)))
+        order = np.argsort(-self.progress[1 : len(columns) + 1], kind="stable")
+        best = order[np.sort(np.unique(columns[order], return_index=True)[1])][: 3 * count]
+        tickets = self.rng.random((_ROUND, len(best))) * np.arange(1, len(best) + 1)
+        tickets[0] = np.arange(len(best))
+        chosen, rows = best[np.argsort(tickets)[:, :count]], np.tile(start, (_ROUND, 1))
+        np.put_along_axis(rows, columns[chosen], self.rows[chosen + 1, columns[chosen]], axis=1)
+        return rows
+
     def _anywhere(self, count: int) -> np.ndarray:
         """Rows of allowed values: uniform in their ranges, and often at the ends."""
         limits, rows = self.limits, np.tile(self.limits.start, (count, 1))
@@ -111,6 +124,8 @@ class BatchedSearch:
     def _offspring(self, parents: np.ndarray, limit: float) -> np.ndarray:
         """Variations on ``parents``, most of them scaled to cost a little less than ``limit``."""
         rng, start, weight, count = self.rng, self.limits.start, self.constraints.weight, 2 * _ROUND
+        costs = self.constraints.costs
+        weight = weight * costs
         each = np.arange(count)
         rows = parents[(rng.random(count) ** 2 * len(parents)).astype(int)]
         moved, kind = self.limits.moved(rows), rng.random(count)
@@ -123,7 +138,9 @@ class BatchedSearch:
         is_partial = self.is_number[giver] & (size < 1)
         with np.errstate(invalid="ignore"):
             back = np.where(is_partial, now + size * (own - now), own)
-            freed = np.where(self.is_number[giver], np.abs(back - now) * weight[giver], 1)
+            freed = np.where(
+                self.is_number[giver], np.abs(back - now) * weight[giver], costs[giver]
+            )
         rows[each, giver] = np.where(gives, back, now)
 
         # Another takes up what that freed, or any value at all.

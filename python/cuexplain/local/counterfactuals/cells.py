@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +11,8 @@ import numpy as np
 from cuexplain.core.errors import TooLargeError
 from cuexplain.kernels.counterfactual_cells import Forest
 from cuexplain.kernels.nodes import starts_of
-from cuexplain.local.counterfactuals.constraints import Constraints, Grid
+from cuexplain.local.counterfactuals.constraints import Constraints
+from cuexplain.local.counterfactuals.grids import Grid, Steps
 from cuexplain.models.compiled import CompiledModel
 
 _SECTIONS = 8  # parts into which a gap is cut per call: calls to a pipeline cost more than rows
@@ -31,6 +33,22 @@ class Cells:
     low: np.ndarray
     high: np.ndarray
     is_complete: bool
+    ranks: list[np.ndarray]  # for each column, (cells without the spares, its features)
+    build_forest: Callable[[list[np.ndarray], np.ndarray], Forest]  # from ranks and starts
+
+    def on_steps(self, steps: Steps) -> Cells:
+        """Only the cells that some step ends in, each cut down to the values that steps reach."""
+        if not steps.size.any():
+            return self
+        own = steps.of(self.column)
+        low, high = own.up(self.low), own.down(self.high)
+        is_kept = ~(low > high)
+        bounds = zip(self.ranks, self.starts[:-1], self.starts[1:], strict=True)
+        ranks = [ranks[is_kept[start + 1 : stop - 1]] for ranks, start, stop in bounds]
+        starts = starts_of([len(kept) + 2 for kept in ranks])
+        cells = self.column[is_kept], low[is_kept], high[is_kept]
+        forest = self.build_forest(ranks, starts)
+        return Cells(forest, starts, *cells, self.is_complete, ranks, self.build_forest)
 
 
 def cut_columns(
@@ -92,13 +110,16 @@ def cut_columns(
     is_complete &= bool(np.isnan(model.edges.missing_range).all())
     is_complete &= not model.ensemble.inputs.unknown_steps  # which may do anything between probes
     starts = starts_of([len(own) + 2 for own in ranks])
+    build_forest = functools.partial(_forest, model, owner, features)
     return Cells(
-        _forest(model, owner, features, ranks, starts),
+        build_forest(ranks, starts),
         starts,
         np.repeat(np.arange(width), np.diff(starts)),
         np.concatenate(lows),
         np.concatenate(highs),
         is_complete or not is_transformed,
+        ranks,
+        build_forest,
     )
 
 

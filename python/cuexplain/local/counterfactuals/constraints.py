@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,50 +11,15 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from cuexplain.core.errors import InputError, InputTypeError, check_choice, listing
+from cuexplain.core.errors import InputError, InputTypeError, check_choice, check_count, listing
 from cuexplain.data.columns import positions_in
 from cuexplain.data.features import Features
 from cuexplain.data.schema import Field, Schema
 from cuexplain.data.table import FrameTable, Table
 from cuexplain.kernels.counterfactual_cells import distances
+from cuexplain.local.counterfactuals.grids import Grid, Steps
 
 _DIRECTIONS = {"increase": 1, "decrease": -1}
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The numbers that each column can hold: multiples of a step, float32, or any float64."""
-
-    step: np.ndarray
-    is_single: np.ndarray
-
-    def of(self, columns: Any) -> Grid:
-        return Grid(self.step[columns], self.is_single[columns])
-
-    def down(self, values: np.ndarray) -> np.ndarray:
-        """The largest such number that is at most each value."""
-        with np.errstate(all="ignore"):
-            stepped = np.floor(values / self.step) * self.step
-            stepped = np.where(stepped > values, stepped - self.step, stepped)
-            values = np.where(self.step > 0, stepped, values)
-            if self.is_single.any():
-                single = values.astype(np.float32)
-                single = np.where(single > values, np.nextafter(single, -np.inf), single)
-                values = np.where(self.is_single, single, values)
-        return values + 0.0  # which turns -0.0 into 0.0
-
-    def up(self, values: np.ndarray) -> np.ndarray:
-        return 0.0 - self.down(-values)
-
-    def after(self, values: np.ndarray) -> np.ndarray:
-        """The smallest such number above each value."""
-        above = np.nextafter(values, np.inf)
-        return self.up(
-            np.where(self.step > 0, np.maximum(above, self.down(values) + self.step), above)
-        )
-
-    def nearest(self, values: np.ndarray) -> np.ndarray:
-        return self.down(values + self.step / 2)
 
 
 @dataclass(frozen=True)
@@ -69,6 +35,12 @@ class RowConstraints:
     high: np.ndarray
     may_stay: np.ndarray
     grid: Grid
+    steps: Steps
+    spare_changes: int  # how many of the columns that may stay can change
+
+    def nearest(self, rows: np.ndarray) -> np.ndarray:
+        """The nearest numbers that the columns can hold and the steps reach."""
+        return np.where(self.steps.size > 0, self.steps.nearest(rows), self.grid.nearest(rows))
 
     def moved(self, rows: np.ndarray) -> np.ndarray:
         """Which cells differ from the row's own."""
@@ -92,6 +64,9 @@ class Constraints:
         categorical: Any,
         coded: list[int],
         continuous: Any,
+        steps: Any,
+        costs: Any,
+        max_changes: int | None,
     ) -> None:
         self.labels, self.fields, self._position = features.labels, schema.fields, features.position
         self.is_categorical = np.array([field.is_categorical for field in self.fields])
@@ -109,6 +84,12 @@ class Constraints:
         self.ranges: dict[int, tuple[float, float]] = {}  # ranges as given, with their open ends
         for column in range(width):
             self._describe(column, data[:, column], weights, bool(is_continuous[column]))
+        self.step_size, self.costs = np.zeros(width), np.ones(width)
+        self.max_changes = width if max_changes is None else check_count("max_changes", max_changes)
+        for column, size in self._entries("steps", steps):
+            self._set_step(column, size)
+        for column, cost in self._entries("costs", costs):
+            self.costs[column] = _positive(cost, f"The cost of {self.labels[column]!r}")
         self.direction, self.has_range = np.zeros(width, np.int64), np.zeros(width, bool)
         for column, direction in self._entries("directions", directions):
             self._direct(table, column, direction)
@@ -150,6 +131,21 @@ class Constraints:
             self.weight[column] = 1 / spread if values.min() < values.max() and spread else 1
             steps = () if is_continuous else _steps(field)
             self.step[column] = next((step for step in steps if not (values % step).any()), 0)
+
+    def _set_step(self, column: int, size: Any) -> None:
+        name, unit = self.labels[column], self.fields[column].time_dtype
+        if self.is_categorical[column]:
+            raise InputError(
+                f"Column {name!r} holds categories, so it has no step. List the allowed ones in "
+                "ranges."
+            )
+        if unit is not None:
+            if not isinstance(size, (datetime.timedelta, np.timedelta64)):
+                raise InputError(f"The step of {name!r} must be a timedelta, not {size!r}.")
+            size = np.ceil(np.timedelta64(size) / _tick(unit))
+        self.step_size[column] = size = _positive(size, f"The step of {name!r}")
+        if self.step[column] and size % self.step[column]:  # the user's step outranks the data's
+            self.step[column] = unit is not None
 
     def _direct(self, table: Table, column: int, direction: Any) -> None:
         name = self.labels[column]
@@ -213,6 +209,10 @@ class Constraints:
         grid = Grid(np.where(off_step, 0, self.step), is_single & ~self.is_categorical)
         low = grid.up(np.where(self.direction > 0, np.maximum(self.low, origin), self.low))
         high = grid.down(np.where(self.direction < 0, np.minimum(self.high, origin), self.high))
+        steps = Steps(self.step_size, np.where(np.isfinite(origin), origin, 0), grid.is_single)
+        is_between_steps = low <= high
+        if self.step_size.any():
+            low, high = steps.up(low), steps.down(high)
         is_stuck = self.is_immutable | ~(low <= high)  # a missing value has no direction
         may_stay = np.ones(len(origin), bool)
         for column in np.flatnonzero(self.has_range & (origin == origin)).tolist():
@@ -224,30 +224,55 @@ class Constraints:
                 )
         if (clash := is_stuck & ~may_stay).any():
             column = int(clash.argmax())
-            cause = "it is immutable" if self.is_immutable[column] else "its direction leads away"
+            cause = "no step ends there" if is_between_steps[column] else "its direction leads away"
+            cause = "it is immutable" if self.is_immutable[column] else cause
             raise InputError(
                 f"In row {row}, {self.labels[column]!r} is outside its range and cannot get there: "
                 f"{cause}. Widen the range or drop the other constraint."
+            )
+        if (spare_changes := self.max_changes - int((~may_stay).sum())) < 0:
+            raise InputError(
+                f"In row {row}, {self._names(~may_stay)} are outside their ranges, but max_changes "
+                f"is {self.max_changes}. Raise it, or widen a range."
             )
         start = np.where(may_stay, origin, np.clip(origin, low, high))
         for column in np.flatnonzero(~may_stay & self.is_categorical).tolist():
             choices = self.choices[column]
             start[column] = choices[np.searchsorted(choices, low[column])]
         low, high = np.where(is_stuck, np.inf, low), np.where(is_stuck, -np.inf, high)
-        return RowConstraints(origin, start, low, high, may_stay, grid)
+        return RowConstraints(origin, start, low, high, may_stay, grid, steps, spare_changes)
 
     def project(self, limits: RowConstraints, rows: np.ndarray) -> np.ndarray:
         """``rows`` with every cell that breaks a constraint moved to where it does not."""
-        inside = np.clip(limits.grid.nearest(rows), limits.low, limits.high)
+        inside = np.clip(limits.nearest(rows), limits.low, limits.high)
         keep = (rows == limits.origin) | (rows != rows) | (limits.low > limits.high)
         for column, choices in self.choices.items():
             values = inside[:, column] = rows[:, column]
             is_inside = (values >= limits.low[column]) & (values <= limits.high[column])
             keep[:, column] |= ~(is_inside & np.isin(values, choices))
-        return np.where(keep, limits.start, inside)
+        rows = np.where(keep, limits.start, inside)
+        if limits.spare_changes < limits.may_stay.sum():  # the smallest changes are undone
+            with np.errstate(invalid="ignore"):
+                sizes = np.nan_to_num(abs(rows - limits.origin) * self.weight, nan=1, posinf=1)
+            sizes = np.where(self.is_categorical, 1, sizes) * limits.moved(rows)
+            order = np.argsort(-np.where(limits.may_stay, sizes, -1), axis=1, kind="stable")
+            is_undone = (np.argsort(order, axis=1) >= limits.spare_changes) & limits.may_stay
+            rows = np.where(is_undone, limits.start, rows)
+        return rows
 
     def distances(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
-        return distances(np.ascontiguousarray(rows), np.ascontiguousarray(origin), self.weight)
+        rows, origin = np.ascontiguousarray(rows), np.ascontiguousarray(origin)
+        return distances(rows, origin, self.weight, self.costs)
+
+
+def _positive(given: Any, what: str) -> float:
+    if isinstance(given, bool) or not (isinstance(given, numbers.Real) and 0 < given < np.inf):
+        raise InputError(f"{what} must be a finite number above 0, not {given!r}.")
+    return float(given)
+
+
+def _tick(time_dtype: np.dtype) -> Any:
+    return np.ones(1, time_dtype.str.replace("M8", "m8"))[0]
 
 
 def read_range(given: Any, what: str) -> tuple[float, float]:
@@ -266,7 +291,7 @@ def _steps(field: Field) -> tuple[float, ...]:
     """The steps that a column may turn out to keep, coarsest first."""
     if field.time_dtype is None:
         return (1.0,)
-    tick = np.ones(1, field.time_dtype.str.replace("M8", "m8"))[0]
+    tick = _tick(field.time_dtype)
     if tick.dtype in ("m8[Y]", "m8[M]"):
         return (1.0,)
     day, second = np.timedelta64(1, "D") / tick, np.timedelta64(1, "s") / tick

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from dataclasses import dataclass, field
 
@@ -13,7 +14,8 @@ _BACKSTOP_SECONDS = 30.0  # far above the default work, so that answers do not d
 class Effort:
     """One row's clock. With a ``time_limit``, searches go on past their default work."""
 
-    def __init__(self, time_limit: float | None, spent: float) -> None:
+    def __init__(self, time_limit: float | None, spent: float, stop: threading.Event) -> None:
+        self.stop = stop  # set by Ctrl-C, which reaches only the main thread
         self.is_extended = time_limit is not None
         self.start = time.monotonic() - spent
         self.end = self.start + (_BACKSTOP_SECONDS if time_limit is None else time_limit)

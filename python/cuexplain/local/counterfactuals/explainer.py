@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -54,6 +55,13 @@ class CounterfactualExplainer(CallingExplainer):
         ``{column: "increase" | "decrease"}``: the only way in which a column may change.
     ranges
         ``{column: (low, high)}``, or ``{column: [categories]}``: where an answer's value must lie.
+    steps
+        ``{column: size}``: the column changes only by whole steps from the row's own value. The
+        step of a time is a timedelta.
+    costs
+        ``{column: factor}``: a change in the column counts so many times in the distance.
+    max_changes
+        The most columns that one answer changes.
     response
         What a target range refers to: ``"probability"``, ``"raw"``, or ``"auto"`` (a
         classifier's probability, else ``predict``).
@@ -75,6 +83,17 @@ class CounterfactualExplainer(CallingExplainer):
     ----------
     model, background
         The model, and ``data`` as a ``Background``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> import cuexplain
+    >>> X = pd.DataFrame({"amount": [1000, 2050, 3000, 4020]})
+    >>> model = DecisionTreeClassifier().fit(X, ["approve", "approve", "refuse", "refuse"])
+    >>> explainer = cuexplain.CounterfactualExplainer(model, X, steps={"amount": 100})
+    >>> explainer(X[3:], "approve")[0].changes
+    [{'amount': (4020, 2520)}]
     """
 
     method = "counterfactuals"
@@ -88,6 +107,9 @@ class CounterfactualExplainer(CallingExplainer):
         immutable: Sequence[str | int] = (),
         directions: Mapping[Any, str] | None = None,
         ranges: Mapping[Any, Any] | None = None,
+        steps: Mapping[Any, Any] | None = None,
+        costs: Mapping[Any, float] | None = None,
+        max_changes: int | None = None,
         response: str = "auto",
         categorical: Sequence[str | int] = (),
         continuous: Sequence[str | int] = (),
@@ -140,6 +162,9 @@ class CounterfactualExplainer(CallingExplainer):
             categorical=categorical,
             coded=coded,
             continuous=continuous,
+            steps=steps,
+            costs=costs,
+            max_changes=max_changes,
         )
         own = chosen[:_REFERENCE_ROWS]
         self._isolation = np.sort(
@@ -237,7 +262,7 @@ class _Job:
         self.goal, self.linear_goal, self.row_limits, self.k = goal, linear_goal, row_limits, k
         self.origins = np.array([limits.origin for limits in row_limits])
         self.found = [Found() for _ in row_limits]
-        self.spent = [0.0] * len(row_limits)
+        self.spent, self.stop = [0.0] * len(row_limits), threading.Event()
 
     def run(self, advance: Any) -> None:
         rows = list(range(len(self.row_limits)))
@@ -264,7 +289,7 @@ class _Job:
         return np.random.default_rng(self.explainer._seed)
 
     def _effort(self, row: int) -> Effort:
-        return Effort(self.explainer.time_limit, self.spent[row])
+        return Effort(self.explainer.time_limit, self.spent[row], self.stop)
 
     def _wants_more(self, row: int) -> bool:
         found = self.found[row]
@@ -285,7 +310,7 @@ class _Job:
                 self.spent[row] = effort.spent
             advance(1)
 
-        run_threads(search, rows, self.explainer.n_jobs)
+        run_threads(search, rows, self.explainer.n_jobs, self.stop.set)
 
     def _check(self) -> list[int]:
         """Have the model predict all rows and answers. Returns the rows that lost an answer."""
@@ -356,6 +381,8 @@ class _Job:
             return f"Only {len(found.rows)} distinct answers were found." if is_short else None
         if (limits.low > limits.high).all():
             return "None exists: the constraints let no column change."
+        if found.proved and self.constraints.max_changes < len(limits.origin):
+            return "None exists within the constraints. Raise max_changes, or widen the ranges."
         if found.proved:
             return (
                 "None exists within the constraints. Free more columns, or widen their ranges, "

@@ -25,7 +25,8 @@ class Counterfactuals:
     original_prediction
         The same response for the unchanged row.
     distances
-        L1 distance in standard deviations. A changed category or a filled-in value counts 1.
+        L1 distance in standard deviations, times any ``costs``. A changed category or a filled-in
+        value counts 1.
     changes
         For each answer, ``{column: (old, new)}``.
     plausibility

@@ -7,7 +7,7 @@ import numpy as np
 from cuexplain.kernels import counterfactual_descent as descent
 from cuexplain.kernels import counterfactual_proof as proof
 from cuexplain.kernels.counterfactual_cells import Forest, Problem, cost_of
-from cuexplain.local.counterfactuals.effort import is_past
+from cuexplain.local.counterfactuals.effort import Effort, is_past
 
 # Work is counted in steps down a tree, so that the same input always gives the same answer.
 _DESCENT_WORK = 1_000_000
@@ -22,8 +22,8 @@ def solve(
     problem: Problem,
     starts: np.ndarray,
     rng: np.random.Generator,
+    effort: Effort,
     deadline: float,
-    is_extended: bool,
 ) -> tuple[np.ndarray | None, bool]:
     """The best point found, if any, and whether there provably is no better."""
     best, limit, scratch = problem.home.copy(), np.inf, descent.Scratch.of(problem)
@@ -41,7 +41,8 @@ def solve(
         limit, is_proved = search.advance(best, limit)
         rounds += 1
         has_done_enough = limit < np.inf or rounds >= _ROUNDS_WITHOUT_ANSWER
-        if is_past(deadline) or (has_done_enough and not is_extended):
+        is_over = is_past(deadline) or effort.stop.is_set()
+        if is_over or (has_done_enough and not effort.is_extended):
             break
     return (best if limit < np.inf else None), is_proved
 

@@ -14,9 +14,10 @@ from cuexplain.data.table import Table, as_table
 from cuexplain.kernels.counterfactual_cells import Problem
 from cuexplain.kernels.cpu.ranks import rank_rows
 from cuexplain.local.counterfactuals.cells import Cells, cut_columns
-from cuexplain.local.counterfactuals.constraints import Constraints, Grid, RowConstraints
+from cuexplain.local.counterfactuals.constraints import Constraints, RowConstraints
 from cuexplain.local.counterfactuals.effort import Effort, Found
 from cuexplain.local.counterfactuals.goal import Goal
+from cuexplain.local.counterfactuals.grids import Grid
 from cuexplain.local.counterfactuals.solver import solve
 from cuexplain.models.compiled import CompiledModel
 from cuexplain.models.links import Link
@@ -159,6 +160,7 @@ def search_cells(
     safely: bool,
 ) -> Found:
     """Up to ``k`` answers. Unless ``safely``, they may lie within rounding of a range's end."""
+    cells = cells.on_steps(limits.steps)
     value, cost, home, low, high = _prices(cells, constraints, limits)
     needed = linear_goal.needed + linear_goal.rounding * (
         1 if safely or linear_goal.is_strict else -1
@@ -173,10 +175,19 @@ def search_cells(
 
     found, taken = Found(), np.zeros((0, len(home)), bool)
     for left in range(k, 0, -1):
-        problem = Problem(linear_goal.values, needed, cost, home, low, high, own_ranks, taken)
-        point, proved = solve(
-            cells.forest, problem, starts, rng, effort.share(left), effort.is_extended
+        problem = Problem(
+            linear_goal.values,
+            needed,
+            cost,
+            home,
+            low,
+            high,
+            own_ranks,
+            taken,
+            limits.may_stay,
+            limits.spare_changes,
         )
+        point, proved = solve(cells.forest, problem, starts, rng, effort, effort.share(left))
         found.proved = proved and cells.is_complete if left == k else found.proved
         if point is None:
             break
@@ -194,9 +205,7 @@ def _prices(
     """Each cell's value nearest to the row and its cost; each column's home and allowed cells."""
     column, first, last = cells.column, cells.starts[:-1], cells.starts[1:] - 1
     own, is_label = limits.origin[column], constraints.is_categorical[column]
-    wanted = np.where(
-        np.isfinite(limits.origin), limits.origin, limits.grid.nearest(constraints.centre)
-    )
+    wanted = np.where(np.isfinite(limits.origin), limits.origin, limits.nearest(constraints.centre))
     value = np.clip(wanted[column], cells.low, cells.high)
     is_open = (cells.high >= limits.low[column]) & (cells.low <= limits.high[column])
     has_own = np.logical_or.reduceat(is_open & (value == own), first)
@@ -207,7 +216,7 @@ def _prices(
     value[spares], is_open[spares] = own[spares], True
     with np.errstate(invalid="ignore"):
         cost = np.abs(value - own) * constraints.weight[column]
-    cost = np.where(is_label | ~np.isfinite(own), value != own, cost)
+    cost = np.where(is_label | ~np.isfinite(own), value != own, cost) * constraints.costs[column]
     cost[spares], cost[~is_open] = 0, np.inf
 
     index = np.arange(len(cost))
