@@ -163,7 +163,7 @@ class _Reasons(_Values):
     def __call__(self, rows: Any) -> list[Any]:
         aligned = self.explainer.features.align(rows)
         values = self.values(rows).reshape(len(rows), len(aligned.players), -1)
-        return list(self.table.columns(aligned, values).values())
+        return list(self.table.columns(self.table.decider.decide(aligned), values).values())
 
 
 @dataclass
