@@ -35,10 +35,10 @@ class Metered:
         self.copies, self.seconds = 0, 0.0
 
     def __call__(self, batch: Any) -> np.ndarray:
-        start = time.process_time()
+        start = time.perf_counter()
         outputs = self.function(batch)[:, self.label]
         self.copies += len(batch)
-        self.seconds += time.process_time() - start
+        self.seconds += time.perf_counter() - start
         return outputs
 
 
@@ -149,9 +149,9 @@ def measured(method: Method, model: Function, inputs: Any) -> tuple[float, float
     scores, times = [], []
     for one in inputs:
         function = Metered(model, [one])
-        start = time.process_time()
+        start = time.perf_counter()
         values = method(function, one)
-        times.append(time.process_time() - start - function.seconds)
+        times.append(time.perf_counter() - start - function.seconds)
         assert function.copies <= BUDGET + 12, function.copies  # shap finishes its last batch
         scores.append(deletion_score(function, one, values))
     return float(np.mean(scores)), 1e3 * float(np.mean(times[1:]))

@@ -21,6 +21,7 @@ from cuexplain.explain.calling import CallingExplainer
 from cuexplain.explain.mixer import Mixer
 from cuexplain.local.candidates import Candidates, Pool, Rule
 from cuexplain.local.outcomes import Outcome, Outcomes
+from cuexplain.local.quantities import Quantities
 from cuexplain.local.rules import Anchor, Anchors, Condition, within
 from cuexplain.local.sampling import PROBE_ROWS, check_number, dense_background
 from cuexplain.models.output import Output
@@ -115,14 +116,16 @@ class AnchorExplainer(CallingExplainer):
             check_count("max_conditions", max_conditions)
         self.max_conditions = max_conditions
         self._outcomes = Outcomes(self.predictor, threshold, tolerance)
-        self._host = to_host(mixer.encode(self._data))
-        self._responses = self._outcomes.responses(mixer, self._host)
+        encoded, quantities = to_host(mixer.encode(self._data)), Quantities(mixer.schema.fields)
+        self._host = quantities.measured(encoded)
+        self._responses = self._outcomes.responses(mixer, encoded)
         self._outcomes.settle(self._responses)
         self._remember_fit(PROBE_ROWS)
-        self._candidates = Candidates(self._host, weights, mixer.schema.fields)
+        self._candidates = Candidates(self._host, weights, quantities.fields)
         cells = self._candidates.first_samples(np.random.default_rng([self._seed, 0]))
-        is_background = np.array_equal(cells.T, self._host, equal_nan=True)
-        responses = self._responses if is_background else self._outcomes.responses(mixer, cells.T)
+        responses = self._responses
+        if not np.array_equal(cells.T, self._host, equal_nan=True):
+            responses = self._outcomes.responses(mixer, quantities.encoded(cells.T))
         self._pool = self._candidates.pool(cells, responses)
 
     def _probed(self, rows: Table) -> np.ndarray:
@@ -150,20 +153,24 @@ class AnchorExplainer(CallingExplainer):
         mixer, table = self._mixer.prepared_for(aligned), aligned.given
         rows, anchors = to_host(mixer.encode(aligned.table)), Anchors()
         anchors.row_index = None if table.is_row else table.index
-        columns = self.features.columns or table.names
+        columns, quantities = self.features.columns or table.names, Quantities(mixer.schema.fields)
         with progress(len(rows), silent or self.silent) as advance:
             for part in batches(len(rows), _ROWS_PER_STEP):
                 responses = self._outcomes.responses(mixer, rows[part]).tolist()
                 empty = np.zeros(2 * mixer.width, np.int64)
                 searches = [
                     _Search(row.astype(np.float64), self._outcomes.outcome(response), empty)
-                    for row, response in zip(rows[part], responses, strict=True)
+                    for row, response in zip(
+                        quantities.measured(rows[part]), responses, strict=True
+                    )
                 ]
-                self._search(mixer, searches, advance)
-                anchors.extend(self._anchors(mixer, searches, columns))
+                self._search(mixer, quantities, searches, advance)
+                anchors.extend(self._anchors(mixer, quantities, searches, columns))
         return anchors
 
-    def _search(self, mixer: Mixer, searches: list[_Search], advance: Advance) -> None:
+    def _search(
+        self, mixer: Mixer, quantities: Quantities, searches: list[_Search], advance: Advance
+    ) -> None:
         """Propose a rule and test it on fresh samples; if it fails, tighten it on those samples."""
         run_threads(functools.partial(self._propose, self._pool), searches, mixer.n_jobs)
         for attempt in range(1, _ROUNDS + 1):
@@ -173,7 +180,7 @@ class AnchorExplainer(CallingExplainer):
             for search in searches:
                 sharing[search.rule].append(search)
             searches = []
-            for rule, cells, responses in self._sample(mixer, list(sharing), attempt):
+            for rule, cells, responses in self._sample(mixer, quantities, list(sharing), attempt):
                 for search in sharing[rule]:
                     kept = int(np.count_nonzero(within(responses, *search.outcome[:2])))
                     search.precision = kept / len(responses)
@@ -200,7 +207,7 @@ class AnchorExplainer(CallingExplainer):
         search.rule = self._candidates.rule(search.row, search.levels)
 
     def _sample(
-        self, mixer: Mixer, rules: list[Rule], attempt: int
+        self, mixer: Mixer, quantities: Quantities, rules: list[Rule], attempt: int
     ) -> Iterator[tuple[Rule, np.ndarray, np.ndarray]]:
         """Each rule with its samples and their responses. Many rules share one model call."""
         rng, count = np.random.default_rng([self._seed, attempt]), self._n_samples
@@ -214,13 +221,17 @@ class AnchorExplainer(CallingExplainer):
             responses = np.tile(self._responses[positions], cells.shape[1])
             if len(changed):
                 unknown = cells.reshape(len(base), -1).take(changed, axis=1)
-                responses[changed] = self._outcomes.responses(mixer, unknown.T)
+                responses[changed] = self._outcomes.responses(mixer, quantities.encoded(unknown.T))
             yield from zip(
                 rules[part], cells.swapaxes(0, 1), responses.reshape(-1, count), strict=True
             )
 
     def _anchors(
-        self, mixer: Mixer, searches: list[_Search], columns: tuple[str, ...] | None
+        self,
+        mixer: Mixer,
+        quantities: Quantities,
+        searches: list[_Search],
+        columns: tuple[str, ...] | None,
     ) -> Iterator[Anchor]:
         names, weights = columns or self.features.labels, self._weights
 
@@ -229,9 +240,11 @@ class AnchorExplainer(CallingExplainer):
             conditions, covered = [], np.ones(len(weights), bool)
             for column, *limits, _ in rule:
                 first, last = (math.nan if limit is None else limit for limit in limits)
+                covered &= within(self._host[:, column], first, last)
+                if column in quantities.origins:
+                    first, last = quantities.nearest(column, np.array([first, last]))[0].tolist()
                 field = mixer.schema.fields[column]
                 conditions.append(Condition(names[column], column, first, last, field))
-                covered &= within(self._host[:, column], first, last)
             shares = weights[covered]
             kept = shares[within(self._responses[covered], low, high)].sum()
             coverage = float(shares.sum() / weights.sum())

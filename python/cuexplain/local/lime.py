@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import allocate_result, batches, progress
-from cuexplain.core.device import Array, manages_device
+from cuexplain.core.device import Array, array_module, manages_device
 from cuexplain.core.errors import InputError, TooLargeError, check_choice, check_count
 from cuexplain.core.memo import Memo
 from cuexplain.data.features import Aligned
@@ -20,6 +20,7 @@ from cuexplain.explain.mixer import Mixer, check_outputs
 from cuexplain.local import surrogates
 from cuexplain.local.lime_parts import PartsLime
 from cuexplain.local.neighbourhood import Neighbourhood
+from cuexplain.local.quantities import Quantities
 from cuexplain.local.sampling import PROBE_ROWS, check_number, dense_background
 
 _BINS = {None: None, "quartile": 4, "decile": 10}
@@ -109,7 +110,9 @@ class LimeExplainer(CallingExplainer):
         self.num_features, self.discretize = num_features, discretize
         self._remember_fit(PROBE_ROWS)
         self.output = self.predictor.output(self._probe[1].shape[1])
-        self._encoded = self._mixer.encode(self._data)
+        self._quantities = Quantities(self._mixer.schema.fields)
+        with self._mixer.device.active():
+            self._encoded = self._quantities.measured(self._mixer.encode(self._data))
         self._neighbourhoods = Memo(1)
 
     @property
@@ -122,7 +125,7 @@ class LimeExplainer(CallingExplainer):
                 return Neighbourhood(
                     device.put(self._encoded),
                     self._weights,
-                    self._mixer.schema.fields,
+                    self._quantities.fields,
                     _BINS[self.discretize],
                     self.kernel_width,
                     self.nsamples,
@@ -157,7 +160,8 @@ class LimeExplainer(CallingExplainer):
         names = self.features.labels
         binned = np.flatnonzero(self._neighbourhood.is_ordered).tolist()
         with self._mixer.device.active():
-            return {names[column]: self._neighbourhood.bin_edges(column) for column in binned}
+            origins, edges = self._quantities.origins, self._neighbourhood.bin_edges
+            return {names[at]: edges(at) + float(origins.get(at, 0)) for at in binned}
 
     @property
     def title(self) -> str:
@@ -176,23 +180,40 @@ class LimeExplainer(CallingExplainer):
             return [allocate_result((*s, n_outputs), device=mixer.device) for s in shapes]
 
         results = [] if len(rows) else allocate(self.output.count)
+        measured = Quantities(mixer.schema.fields).measured(rows)
         with progress(len(rows), silent) as advance:
             for part in batches(len(rows), mixer.batch_rows // self.nsamples):
-                samples, terms, reach = self._neighbourhood.draw(rows[part].astype(np.float64))
-                samples = samples.reshape(mixer.width, -1).astype(self._encoded.dtype, copy=False)
-                outputs = mixer.predict(samples.T).reshape(len(reach), self.nsamples, -1)
+                own = measured[part].astype(np.float64)
+                samples, changes, reach = self._neighbourhood.draw(own)
+                encoded = self._encode(samples, own, rows[part]).reshape(mixer.width, -1)
+                outputs = mixer.predict(encoded.T).reshape(len(reach), self.nsamples, -1)
                 results = results or allocate(outputs.shape[2])
                 check_outputs(outputs, results[0])
+                terms, units = self._neighbourhood.terms(own, samples, changes)
                 values, bases, scores = surrogates.fit(
                     terms.transpose(1, 0, 2), outputs, self.num_features
                 )
+                values *= ((1 if as_slopes else reach) / units)[:, :, None]
                 if not as_slopes:
-                    values *= reach[:, :, None]
                     bases -= values.sum(axis=1)
                 for result, found in zip(results, (values, bases, scores), strict=True):
                     result[part] = found
                 advance(len(reach))
         return results
+
+    def _encode(self, samples: Array, measured: Array, rows: Array) -> Array:
+        """Samples for the model. A coded quantity moves to the nearest of the background's values
+        and the row's own, in ``samples`` too."""
+        if not self._quantities.origins:
+            return samples.astype(self._encoded.dtype, copy=False)
+        xp, encoded = array_module(samples), samples.copy()
+        for column in self._quantities.origins:
+            wanted, own = samples[column], measured[:, column, None]
+            codes, nearest = self._quantities.nearest(column, wanted)
+            is_own = abs(wanted - own) <= abs(wanted - nearest)
+            encoded[column] = xp.where(is_own, rows[:, column, None], codes)
+            samples[column] = xp.where(is_own, own, nearest)
+        return encoded
 
     def __repr__(self) -> str:
         return (

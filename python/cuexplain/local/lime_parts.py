@@ -17,7 +17,8 @@ from cuexplain.local import surrogates
 from cuexplain.local.sampling import MOST_COLUMNS, check_number
 
 _KERNEL_WIDTH = 0.25  # in cosine distance, as in the lime package
-_SAMPLES_PER_CELL, _MOST_CELLS = 8, 256  # of an image's grid
+_MOST_CELLS = 256  # of an image's grid
+_MOST_TERMS_PER_SAMPLE = 0.8  # past this, neighbouring parts share a term
 _SAMPLES_AT_ONCE = 1024
 
 
@@ -59,10 +60,10 @@ class PartsLime(MaskerExplainer):
         return self._explanation(X, self.nsamples, outputs, top, silent)
 
     def _most_parts(self, budget: int) -> int:
-        return min(_MOST_CELLS, budget // _SAMPLES_PER_CELL)
+        return min(_MOST_CELLS, budget // surrogates.SAMPLES_PER_TERM)
 
     def _explain(self, model: MaskedModel, *, budget: int) -> PartValues:  # type: ignore[override]
-        count = min(model.width, MOST_COLUMNS, budget // surrogates.SAMPLES_PER_TERM)
+        count = min(model.width, MOST_COLUMNS, int(_MOST_TERMS_PER_SAMPLE * (budget - 2)))
         parts = model.parts
         clusters = parts.hierarchy.clusters(count) if count < len(parts) else np.arange(count)
         distances = 1 - np.sqrt(np.arange(count + 1) / count)
@@ -76,7 +77,11 @@ class PartsLime(MaskerExplainer):
         for kept, weights in self._samples(of_size, budget - 2):
             outputs = model.predict(len(kept), lambda batch, kept=kept: kept[batch][:, clusters])  # type: ignore[misc]
             sums.add(~kept, outputs - whole, weights)
-        slopes, intercepts, scores = sums.fit(self.num_features)
+        is_crowded = count * surrogates.SAMPLES_PER_TERM > budget and 2**count > budget
+        if is_crowded and (self.num_features or count) >= count:
+            slopes, intercepts, scores = sums.fit_shrunk(budget - 1)
+        else:
+            slopes, intercepts, scores = sums.fit(self.num_features)
         base_values = whole + intercepts + slopes.sum(axis=0)
         return PartValues(
             "LIME", parts.shared_out(0 - slopes, clusters), base_values, scores=scores

@@ -12,6 +12,7 @@ from cuexplain.data.features import Features
 from cuexplain.data.frames import make_frame
 from cuexplain.data.schema import Field, Schema
 from cuexplain.data.table import Table, as_table
+from cuexplain.local.quantities import Quantities
 
 
 def within(values: Array, low: float, high: float) -> Array:
@@ -25,6 +26,7 @@ class Condition:
     """One feature lies from ``low`` to ``high``, both included.
 
     A category is the range of its one code, and limits of NaN mean that the value is missing.
+    The limits of nanosecond times and of integers past 2**53 are codes too; ``str`` shows them.
     """
 
     feature: str
@@ -52,7 +54,9 @@ class Condition:
         """Whether each row of ``table`` meets this, where ``position`` is the feature's there."""
         column = table.select([position])
         schema = Schema(column, (self.field,)).widened(column)
-        return within(schema.encode(column)[:, 0], self.low, self.high)
+        quantities = Quantities(schema.fields)
+        low, high = quantities.measured(np.array([[self.low], [self.high]]))[:, 0].tolist()
+        return within(quantities.measured(schema.encode(column))[:, 0], low, high)
 
 
 @dataclass(frozen=True, repr=False)

@@ -24,8 +24,11 @@ def fit(terms: Array, outputs: Array, most_terms: int | None) -> tuple[Array, Ar
     outputs = outputs - first  # a constant output becomes exactly 0
     level = outputs.mean(axis=2, keepdims=True)
     outputs -= level
+    sizes = abs(outputs).max(axis=2, keepdims=True)
+    outputs /= xp.where(sizes > 0, sizes, 1)  # the squares of tiny or huge ones have no float
     gram, moments = terms @ terms.transpose(0, 2, 1), terms @ outputs.transpose(0, 2, 1)
     coefficients, scores = _solve(gram, moments, xp.square(outputs).sum(axis=2), most_terms)
+    coefficients *= sizes.transpose(0, 2, 1)
     intercepts = (first + level)[:, :, 0] - (coefficients * centres).sum(axis=1)
     return coefficients, intercepts, scores
 
@@ -47,15 +50,28 @@ class Sums:
 
     def fit(self, most_terms: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Coefficients (terms, outputs), and intercepts and R², each (outputs,)."""
+        gram, moments, total = self._centred()
+        coefficients, scores = _solve(gram[None], moments[None], total[None], most_terms)
+        return coefficients[0], self._intercepts(coefficients[0]), scores[0]
+
+    def fit_shrunk(self, n_samples: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """:meth:`fit` for few samples a term: a ridge as strong as the noise, and adjusted R²."""
+        gram, moments, _ = self._centred()
+        freedom = n_samples - 1 - len(gram)
+        noise = (1 - self.fit(None)[2]) * (n_samples - 1) / freedom  # as a share of the total
+        typical = np.clip(np.median(noise), _NEGLIGIBLE, 0.9)
+        ridge = np.trace(gram) / n_samples * typical / (1 - typical)
+        coefficients = np.linalg.solve(gram + ridge * np.eye(len(gram)), moments)
+        return coefficients, self._intercepts(coefficients), np.maximum(1 - noise, 0)
+
+    def _centred(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         weight, sums = self._gram[0, 0], self._gram[1:, :1]
         level = self._moments[0] / weight
-        gram, moments = (
-            self._gram[1:, 1:] - sums * sums.T / weight,
-            self._moments[1:] - sums * level,
-        )
-        total = self._squares - weight * level**2
-        coefficients, scores = _solve(gram[None], moments[None], total[None], most_terms)
-        return coefficients[0], level - sums[:, 0] @ coefficients[0] / weight, scores[0]
+        gram = self._gram[1:, 1:] - sums * sums.T / weight
+        return gram, self._moments[1:] - sums * level, self._squares - weight * level**2
+
+    def _intercepts(self, coefficients: np.ndarray) -> np.ndarray:
+        return (self._moments[0] - self._gram[0, 1:] @ coefficients) / self._gram[0, 0]  # type: ignore[no-any-return]
 
 
 def _solve(

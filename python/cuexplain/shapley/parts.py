@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,11 @@ from cuexplain.shapley.agnostic import MOST_DIFFERING, MOST_ENUMERATED, enumerat
 from cuexplain.shapley.designs import Plan
 from cuexplain.shapley.games import Games, logit
 from cuexplain.shapley.kernel import MOST_EXACT_BY_DEFAULT, least_error_plan, shared_seats
+from cuexplain.shapley.regression import regression
 
 _AUTO_EVALUATIONS = 2**MOST_EXACT_BY_DEFAULT
+# A model's output on a word or two says little about what they add to a whole document.
+_rough_regression = functools.partial(regression, roughness=0.5)
 _METHOD_OF = {designs.complete: "exact", designs.prefixes: "permutation"}
 
 
@@ -135,4 +139,7 @@ class PartsExplainer(MaskerExplainer):
             return owen.owen_plan(model.parts.hierarchy, spare, count)
         if self.method == "permutation":
             return enumeration(count, spare) or permutations(count, spare, "max_evals")
-        return least_error_plan(count, shared_seats(count), spare)
+        plan = least_error_plan(count, shared_seats(count), spare)
+        if plan.build is regression:
+            return dataclasses.replace(plan, build=_rough_regression)
+        return plan

@@ -30,8 +30,12 @@ _SPREAD_UP_TO_PAIRS_PER_SEAT = 8
 _SPREAD_PASSES = 3
 
 
-def regression(n_seats: int, n_pairs: int) -> Design:
-    """A design of at least ``n_seats - 1`` pairs, and fewer than all."""
+def regression(n_seats: int, n_pairs: int, roughness: float = 0.0) -> Design:
+    """A design of at least ``n_seats - 1`` pairs, and fewer than all.
+
+    ``roughness`` is the variance of what a lone player's outcome does not share with any other.
+    It falls with the square of a coalition's size.
+    """
     for attempt in range(4):  # with few seats and no pair to spare, a draw may be singular
         masks, movable = _draw(n_seats, n_pairs, np.random.default_rng(attempt))
         if n_pairs <= _SPREAD_UP_TO_PAIRS_PER_SEAT * n_seats:
@@ -39,7 +43,7 @@ def regression(n_seats: int, n_pairs: int) -> Design:
         # A pair that came up twice would tell nothing new, and make the system singular.
         sides = np.packbits(masks ^ masks[:, :1], axis=1)
         masks = masks[sorted({side.tobytes(): p for p, side in enumerate(sides)}.values())]
-        if len(masks) >= n_seats - 1 and (solved := _solve(masks)):
+        if len(masks) >= n_seats - 1 and (solved := _solve(masks, roughness)):
             return Design(n_seats, len(masks), pack(masks), *solved)
     return prefixes(n_seats)
 
@@ -161,12 +165,14 @@ def _moments(masks: np.ndarray, prior: Prior, nugget: float) -> _Moments:
     return _Moments(contrasts, signs * by_others[masks.sum(axis=1, keepdims=True) - masks], value)
 
 
-def _solve(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray | None] | None:
+def _solve(masks: np.ndarray, roughness: float) -> tuple[np.ndarray, np.ndarray | None] | None:
     """A design's ``solver`` and ``residuals``, or None if the coalitions do not determine them."""
     n_seats = masks.shape[1]
     masks = np.vstack([masks, np.ones(n_seats, bool)])
     signs = np.where(masks, 1.0, -1.0)
     covariance, target, _ = _moments(masks, _PRIOR, _NUGGET)
+    sizes, sampled = masks[:-1].sum(axis=1), np.arange(len(masks) - 1)
+    covariance[sampled, sampled] += roughness / np.minimum(sizes, n_seats - sizes) ** 2
 
     # Start from any solver that is exact for main effects, and improve it only along `spare`,
     # the combinations of contrasts in which main effects cancel.

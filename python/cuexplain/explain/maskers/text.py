@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 import re
@@ -116,30 +117,42 @@ class Tokens(Parts):
         self.tokens = [text[start:stop] for start, stop in itertools.pairwise(edges)]
         self.sizes = np.ones(len(spans))
         self.batch_size = max(2, min(_BATCH_DOCUMENTS, _BATCH_CHARACTERS // len(text)))
-        self._choices: list[str] = []  # each token, and then what stands for it
+        choices: list[str] = []  # each token, and then what stands for it
         for (start, stop), first, token in zip(spans, edges, self.tokens, strict=False):
             if mask_token:
                 hidden = text[first:start] + mask_token + token[stop - first :]
             else:  # "un" and "able " must not become "un" with no space after it
                 follows_word = first > 0 and character_kind(text[first - 1]) in "wm"
                 hidden = " " * (follows_word and (are_words or token[-1].isspace()))
-            self._choices += token, hidden
+            choices += token, hidden
+        self._choices = list(filter(None, choices))
+        self._owners, stands_in = np.divmod(np.flatnonzero(list(map(bool, choices))), 2)
+        self._stands_in = stands_in.astype(bool)
 
     @functools.cached_property
     def hierarchy(self) -> Hierarchy:
         """Paragraphs, sentences, clauses and words, each halved until one is left."""
-        weakness = np.array([_weakness(token) for token in self.tokens])
+        breaks: list[list[int]] = [[] for _ in range(len(_BREAKS) + 1)]
+        for position, token in enumerate(self.tokens, 1):
+            breaks[_weakness(token)].append(position)
+        breaks = list(filter(None, breaks))
 
         def split(start: int, stop: int) -> int:
-            gaps = weakness[start : stop - 1]
-            middles = (np.flatnonzero(gaps == gaps.min()) + start + 1).tolist()
-            return min(middles, key=lambda middle: abs(2 * middle - start - stop))  # type: ignore[no-any-return]
+            """At the strongest kind of break, the one that is nearest to the middle."""
+            for own in breaks:
+                after = bisect.bisect_left(own, (start + stop) / 2)
+                early = own[after - 1] - start if after else 0
+                late = stop - own[after] if after < len(own) else 0
+                if early > 0 or late > 0:
+                    break
+            return start + early if early >= late else stop - late
 
         return Hierarchy.by_splitting(len(self), split)
 
     def masked(self, kept: np.ndarray) -> list[str]:
-        chosen = np.stack([kept, ~kept], axis=2)
-        return ["".join(itertools.compress(self._choices, row.tobytes())) for row in chosen]
+        chosen, width = (kept[:, self._owners] != self._stands_in).tobytes(), len(self._choices)
+        rows = (chosen[start : start + width] for start in range(0, len(chosen), width))
+        return ["".join(itertools.compress(self._choices, row)) for row in rows]
 
 
 @functools.lru_cache(maxsize=2**12)
