@@ -23,6 +23,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for block in EXAMPLES[page]:
         if re.search(r"^(import|from) torch", block, re.M):
             pytest.importorskip("torch")
+        for name in re.findall(r'"((?:distilbert|microsoft)/[\w-]+)"', block):
+            try:
+                pytest.importorskip("transformers").AutoModel.from_pretrained(name)
+            except OSError as error:
+                pytest.skip(f"{name} cannot be had: {error}")
         exec(compile(block, page, "exec"), namespace)
 
 

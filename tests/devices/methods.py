@@ -43,6 +43,7 @@ METHODS = {
     "exact": explainer(of_function(cx.ExactExplainer)),
     "kernel": explainer(of_function(cx.KernelExplainer)),
     "permutation": explainer(of_function(cx.PermutationExplainer)),
+    "partition": explainer(of_function(cx.PartitionExplainer)),
     "lime": explainer(of_function(cx.LimeExplainer), nsamples=100),
     "anchors": explainer(
         of_function(cx.AnchorExplainer),

@@ -151,6 +151,8 @@ def test_the_plot_draws_each_images_highest_outputs():
     assert [panel.get_title() for panel in axes[1]] == ["", "1", "2"]
     np.testing.assert_allclose(axes[1, 0].images[0].get_array(), IMAGES[1])
     np.testing.assert_allclose(axes[1, 2].images[0].get_array(), e.values[1, ..., 2])
+    best = cx.Explainer(three_outputs, maskers.Image(0, (8, 12, 3)))(IMAGES[0], max_evals=8, top=2)
+    assert [panel.get_title() for panel in plots.image(best, show=False)[0]] == ["", "1", "2"]
     axes = plots.image(IMAGES - 1, IMAGES, show=False)
     np.testing.assert_allclose(axes[0, 1].images[0].get_array(), IMAGES[0].sum(axis=2) - 3)
 

@@ -37,10 +37,8 @@ def cluster_columns(X: Any, metric: str = "correlation", linkage: str = "complet
     if metric == "correlation":
         distances = distance.squareform(1 - associations(table), checks=False)
     else:
-        columns = np.ma.masked_invalid(table.numbers().T)
-        columns = np.where(
-            columns.mask, columns.mean(axis=1, keepdims=True).filled(0), columns.data
-        )
+        cells = np.ma.masked_invalid(table.numbers().T)
+        columns = np.where(cells.mask, cells.mean(axis=1, keepdims=True).filled(0), cells.data)
         try:
             distances = distance.pdist(columns, metric)
         except (TypeError, ValueError) as error:

@@ -83,7 +83,9 @@ class DocumentsExplanation(Explanation):
             is_missing = getattr(first, name) is None
             return None if is_missing else [getattr(document, name) for document in documents]
 
-        details = {name: each(name) and np.array(each(name)) for name in _PER_DOCUMENT}
+        details: dict[str, Any] = {
+            name: each(name) and np.array(each(name)) for name in _PER_DOCUMENT
+        }
         details |= {name: getattr(first, name) for name in _DETAILS} | {"index": index}
         if "feature" in first.axes:
             arrays = each("feature_names"), each("values"), each("error_std")
@@ -92,7 +94,7 @@ class DocumentsExplanation(Explanation):
         return result.replaced(**details, feature_names=None)
 
     def _document(self, position: int) -> Explanation:
-        own = {
+        own: dict[str, Any] = {
             name: None if (array := getattr(self, name)) is None else array[position]
             for name in ("values", "error_std", *_PER_DOCUMENT)
         }

@@ -166,7 +166,7 @@ class MaskerExplainer(BaseExplainer):
                 model.parts.release()
                 advance(1)
         is_all = outputs is None and top is None
-        details = self._details() | {
+        details: dict[str, Any] = self._details() | {
             "method": ", ".join(dict.fromkeys(own.method for own in found)),
             "output_names": output.names if is_all else [output.labels[k] for k in chosen],
             "base_values": np.array([own.base_values for own in found]),

@@ -50,7 +50,7 @@ def text(
     explanation : Explanation
         Of one or more documents, from a ``maskers.Text``.
     output : label, optional
-        By default the second of two outputs, or of more, each document's highest.
+        By default the second of two classes, or else each document's highest.
     max_display : int or None, default 20
         The most documents.
     show, display : bool, default False
@@ -89,7 +89,7 @@ def text(
 
 
 def _document(e: Explanation, output: Any) -> str:
-    if output is None and e.size("output") > 2:
+    if output is None and has_rival_outputs(e):
         base_values = 0 if e.base_values is None else e.base_values
         output = e.output_labels[int(np.argmax(e.values.sum(axis=0) + base_values))]
     e, scale = one_output(e, output)
@@ -118,6 +118,12 @@ def _document(e: Explanation, output: Any) -> str:
         '<div dir="auto" style="white-space:pre-wrap;line-height:1.7;margin-bottom:12px">'
         f"{''.join(tokens)}</div>"
     )
+
+
+def has_rival_outputs(e: Explanation) -> bool:
+    """Whether there are several outputs, other than the two classes of which one tells all."""
+    are_picked = e.output_names is not None and len(e.classes or ()) != 2
+    return e.size("output") > (1 if are_picked else 2)
 
 
 def _escaped(words: str) -> str:

@@ -12,6 +12,7 @@ from cuexplain.core.errors import InputError, check_count
 from cuexplain.explain.explanation import Explanation
 from cuexplain.explain.maskers.image import has_channels_first
 from cuexplain.plots import canvas
+from cuexplain.plots.highlights import has_rival_outputs
 from cuexplain.plots.inputs import one_output
 from cuexplain.plots.wording import literal
 
@@ -40,7 +41,7 @@ def image(
         The images to show in place of the explanation's, such as those before normalising.
         Numbers outside 0 to 1, or 0 to 255 for integers, are rescaled.
     output : label, optional
-        By default the second of two outputs, or of more, each image's highest.
+        By default the second of two classes, or else each image's highest.
     max_display : int or None, default 8
         The most images.
     max_outputs : int, default 3
@@ -71,7 +72,7 @@ def image(
     maps = [_maps(row.to_host(), output, count) for row in rows[: 1 if ax is not None else None]]
     pictures = _pictures(e, pixel_values, len(maps), maps[0][0][1].shape)
     sizes = abs(np.array([[values for _, values in own] for own in maps]))
-    span = np.percentile(sizes[sizes > 0], _FULL_COLOR_AT) if sizes.any() else 1.0
+    span = float(np.percentile(sizes[sizes > 0], _FULL_COLOR_AT)) if sizes.any() else 1.0
     if ax is not None:
         canvas.color_bar(ax, _draw_map(ax, pictures[0], *maps[0][0], span), f"{e.scale} per pixel")
         return canvas.finish(ax, ax, show)
@@ -130,7 +131,7 @@ def _channels_last(array: np.ndarray) -> np.ndarray:
 def _maps(e: Explanation, output: Any, count: int) -> list[tuple[str, np.ndarray]]:
     """A title and (height, width) values for each output of one image that is drawn."""
     outputs = [output]
-    if output is None and e.size("output") > 2:
+    if output is None and has_rival_outputs(e):
         totals = e.values.reshape(-1, e.size("output")).sum(axis=0)
         totals = totals if e.base_values is None else totals + e.base_values
         outputs = [e.output_labels[k] for k in np.argsort(-totals, kind="stable")[:count]]

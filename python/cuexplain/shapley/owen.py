@@ -130,7 +130,7 @@ def refine(model: MaskedModel, budget: int, seed: int) -> np.ndarray:
         outputs = model.predict(2 * len(new), functools.partial(_sides, places, np.array(new)))
         walks.update(zip(new, outputs.reshape(len(new), 2, -1), strict=True))
         left -= len(new)
-    clusters = np.searchsorted(cuts, places, "right") - 1
+    clusters: Array = np.searchsorted(cuts, places, "right") - 1
     return model.parts.shared_out((steps[:, 0] - steps[:, 1]) / 2, clusters)
 
 
