@@ -129,6 +129,7 @@ def surrogate(model, data):
 SHAPLEY = [cx.Explainer, cx.KernelExplainer, cx.PermutationExplainer, cx.ExactExplainer]
 METHODS = {
     **{explainer.__name__: attributions(explainer) for explainer in [*SHAPLEY, cx.LimeExplainer]},
+    "PartitionExplainer": attributions(cx.PartitionExplainer),
     "dependence": lambda model, data: spans(cx.partial_dependences(model, data, grid_resolution=5)),
     "accumulated": lambda model, data: spans(
         {name: cx.accumulated_local_effects(model, data, name, grid_resolution=5) for name in data}

@@ -70,9 +70,10 @@ def digits_on_photographs(count: int, seed: int) -> tuple[np.ndarray, np.ndarray
     return np.array(images), digits.target[chosen]
 
 
-def text_model(quick: bool) -> Function:
-    steps = TfidfVectorizer(ngram_range=(1, 2), min_df=3), LogisticRegression(C=30, max_iter=300)
-    return make_pipeline(*steps).fit(*reviews(300 if quick else 4000, (8, 60), 1)).predict_proba
+def text_model(quick: bool, longest_phrase: int = 2) -> Function:
+    words = TfidfVectorizer(ngram_range=(1, longest_phrase), min_df=3)
+    pipeline = make_pipeline(words, LogisticRegression(C=30, max_iter=300))
+    return pipeline.fit(*reviews(300 if quick else 4000, (8, 60), 1)).predict_proba
 
 
 def image_model(quick: bool) -> Function:
@@ -169,7 +170,7 @@ def compared(
                 yield Result(f"{case}, {name}: own time", peer, own_time, their_time, 5, "ms")
 
 
-def error_against_kernel(model: Function, documents: list[str]) -> Result:
+def error_against_kernel(name: str, model: Function, documents: list[str]) -> Result:
     import shap
 
     errors = []
@@ -188,7 +189,7 @@ def error_against_kernel(model: Function, documents: list[str]) -> Result:
         errors.append(
             np.linalg.norm([found - exact, theirs - exact], axis=1) / np.linalg.norm(exact)
         )
-    case = "Text of 11 to 14 words, Explainer: relative error"
+    case = f"Text of 11 to 14 words, tf-idf of {name}, Explainer: relative error"
     return Result(case, "shap Kernel", *np.mean(errors, axis=0), 2, "")
 
 
@@ -196,7 +197,9 @@ def run(quick: bool = False) -> Iterator[Result]:
     import shap
 
     count, model = 2 if quick else 20, text_model(quick)
-    yield error_against_kernel(model, reviews(count // 2, (11, 15), 2)[0])
+    short = reviews(count // 2, (11, 15), 2)[0]
+    yield error_against_kernel("words", text_model(quick, 1), short)
+    yield error_against_kernel("word pairs", model, short)
     peers = {"shap Partition": shap_partition(shap.maskers.Text()), "lime": lime_text}
     for low, high in [(20, 60), (300, 400)]:
         documents = reviews(count if low < 100 else max(2, count // 3), (low, high), 3)[0]
