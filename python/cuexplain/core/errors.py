@@ -9,7 +9,20 @@ from typing import Any
 
 
 class CuexplainError(Exception):
-    """Base of every error raised by cuexplain."""
+    """The base class of every error that cuexplain raises.
+
+    Each subclass is also a ``ValueError`` or a ``TypeError``. An exception from your own model
+    passes through unchanged.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> try:
+    ...     cuexplain.sample([[1.0]], nsamples=0)
+    ... except cuexplain.CuexplainError as error:
+    ...     print(error)
+    nsamples must be a whole number of at least 1, not 0.
+    """
 
 
 class InputError(CuexplainError, ValueError):
@@ -59,7 +72,13 @@ class MissingLibraryError(CuexplainError, ImportError, ValueError):
 
 
 class DeviceWarning(UserWarning):
-    """Work that was meant for a GPU ran on the CPU."""
+    """Warns that work which was meant for a GPU ran on the CPU.
+
+    Examples
+    --------
+    >>> import warnings, cuexplain
+    >>> warnings.simplefilter("error", cuexplain.DeviceWarning)  # raise instead
+    """
 
 
 def require(module: str, extra: str | None = None) -> Any:

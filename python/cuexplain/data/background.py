@@ -14,12 +14,25 @@ from cuexplain.data.table import Table, as_table
 class Background:
     """Background rows with weights. Every explainer accepts one as ``data``.
 
+    Parameters
+    ----------
+    data : table
+        The rows. They are copied.
+    weights : array of shape (rows,), optional
+        A weight of 0 or more for each row. By default they are equal.
+
     Attributes
     ----------
-    data
+    data : table
         A copy of the rows, as the kind of table that was given.
-    weights
-        One weight per row, scaled to sum to 1. Equal by default.
+    weights : numpy.ndarray
+        One weight for each row, scaled to sum to 1.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> cuexplain.Background([[0.0, 1.0], [2.0, 3.0]], weights=[3, 1]).weights
+    array([0.75, 0.25])
     """
 
     def __init__(self, data: Any, weights: Any = None) -> None:
@@ -75,9 +88,27 @@ def as_background(data: Any, masker: Any = None) -> Background:
 
 
 def sample(X: Any, nsamples: int = 100, random_state: int | None = 0) -> Any:
-    """At most ``nsamples`` rows of ``X``, drawn without replacement, as the same kind of table.
+    """Draw random rows without replacement, for use as a background.
 
-    Of a Series, a flat list or a 1-D array it draws elements, at the same positions.
+    Parameters
+    ----------
+    X : table, Series, list or 1-D array
+        What to draw from. With one seed, ``X`` and its targets give the same positions.
+    nsamples : int, default=100
+        How many rows to draw. If ``X`` has fewer, all are returned.
+    random_state : int or None, default=0
+        The seed.
+
+    Returns
+    -------
+    table
+        The rows in their original order, as the same kind of table as ``X``.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> cuexplain.sample(np.ones((1000, 3)), 50).shape
+    (50, 3)
     """
     nsamples = check_count("nsamples", nsamples)
     if isinstance(X, (list, tuple)) and not any(map(np.ndim, X[:1])):

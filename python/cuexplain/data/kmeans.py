@@ -48,24 +48,37 @@ def kmeans(
     n_jobs: int | None = None,
     silent: bool = False,
 ) -> Background:
-    """Summarise a table by ``k`` rows, each weighted by the share of rows that it stands for.
+    """Summarise a table by ``k`` cluster centres, each weighted by its share of the rows.
 
     Parameters
     ----------
-    X
-        Any table. Columns are standardised for clustering, so their units do not matter.
-    k
+    X : table
+        The rows. Columns are standardised for clustering, so their units do not matter.
+    k : int
         The number of rows wanted. There are fewer if ``X`` has fewer distinct rows.
-    round_values
-        Move each number to the nearest one in its column. Categories, booleans and times are
-        always values that occur.
-    random_state, device, n_jobs, silent
-        The seed, where to cluster, on how many threads, and whether to hide the progress bar.
+    round_values : bool, default=True
+        Move each number to the nearest one in its column. Categories, booleans and times are always
+        values that occur.
+    random_state : int or None, default=0
+        The seed.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    silent : bool, default=False
+        Whether to hide the progress bar.
 
     Returns
     -------
     Background
         ``.data`` is the same kind of table as ``X``, and ``.weights`` sum to 1.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> background = cuexplain.kmeans([[0.0], [1.0], [2.0], [100.0]], 2)
+    >>> sorted(background.data[:, 0].tolist()), sorted(background.weights.tolist())
+    ([1.0, 100.0], [0.25, 0.75])
     """
     centres, sizes, _ = _summarise(
         _as_rows(X), k, round_values, random_state, device, n_jobs, silent
@@ -85,10 +98,38 @@ def kmeans_sampling(
     n_jobs: int | None = None,
     silent: bool = False,
 ) -> Any:
-    """cuML's form of :func:`kmeans`, which returns the rows without their weights.
+    """cuML's form of ``kmeans``, which returns the centres without their weights.
 
-    With ``detailed`` it returns ``(summary, group_names, labels)``: those rows, the column names,
-    and for each row of ``X`` the position of the row that stands for it.
+    Parameters
+    ----------
+    X : table
+        The rows to summarise.
+    k : int
+        The number of rows wanted. There are fewer if ``X`` has fewer distinct rows.
+    round_values : bool, default=True
+        Whether to move each number to the nearest one in its column.
+    detailed : bool, default=False
+        Whether to return the column names and each row's cluster too.
+    random_state : int or None, default=0
+        The seed.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    silent : bool, default=False
+        Whether to hide the progress bar.
+
+    Returns
+    -------
+    table or tuple
+        The centres, as the same kind of table as ``X``. With ``detailed``, a tuple of the centres,
+        the column names, and for each row of ``X`` the position of its centre.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> cuexplain.kmeans_sampling(np.arange(40.0).reshape(20, 2), 3).shape
+    (3, 2)
     """
     table = _as_rows(X)
     centres, _, labels = _summarise(table, k, round_values, random_state, device, n_jobs, silent)

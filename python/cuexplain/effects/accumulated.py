@@ -33,25 +33,52 @@ def accumulated_local_effects(
     n_jobs: int | None = None,
     silent: bool = False,
 ) -> Effect:
-    """A feature's effect, measured without rows that are far from the data.
+    """Compute a feature's accumulated local effects (ALE), which move each row only slightly.
 
     Prefer it to partial dependence when the feature is correlated with others. The curve has a
     mean of zero over the rows. Rows where a numeric feature is missing are left out.
 
     Parameters
     ----------
-    model, response, categorical, sample_weight
-        As for :func:`partial_dependence`.
-    feature
-        A name or a position.
-    grid
+    model : object
+        A fitted estimator or booster, a torch module, or a function of rows.
+    X : table
+        The rows to average over.
+    feature : str or int
+        The feature, by name or position.
+    grid : list, optional
         The edges of the bins, or categories in the order in which to step through them. Rows
         outside it are left out. By default at most ``grid_resolution`` quantiles, or every
         category, with those whose rows are alike as neighbours unless the column is ordered.
+    grid_resolution : int, default=50
+        The most points in a default grid of numbers.
+    response : {"auto", "probability", "raw"}, default="auto"
+        The output to use. ``"auto"`` is a classifier's probability (of the positive class if it has
+        two), else ``predict``.
+    categorical : list of str or int, default=()
+        Columns of numbers that are codes of categories.
+    sample_weight : array of shape (rows,), optional
+        A weight for each row.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    silent : bool, default=False
+        Whether to hide the progress bar.
 
     Returns
     -------
     Effect
+        The curve as ``.grid`` and ``.average``.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.array([[0.0, 5.0], [1.0, 6.0], [2.0, 9.0]])
+    >>> cuexplain.accumulated_local_effects(lambda X: 2 * X[:, 0] + X[:, 1], X, 0).average
+    array([-2.,  0.,  2.])
     """
     check_count("grid_resolution", grid_resolution, 2)
     if isinstance(feature, (list, tuple)):

@@ -40,33 +40,55 @@ def partial_dependence(
     n_jobs: int | None = None,
     silent: bool = False,
 ) -> Effect:
-    """The model's response when every row of ``X`` is given each value of a feature in turn.
+    """Compute the model's mean output when every row is given each value of a feature in turn.
 
     Parameters
     ----------
-    model
+    model : object
         A fitted estimator or booster, a torch module, or a function of rows.
-    features
-        A name or a position, or a pair of them.
-    grid
+    X : table
+        The rows to average over.
+    features : str, int, or a pair of them
+        The feature or features, by name or position.
+    grid : list, pair of lists, or dict, optional
         The values to try: a list, a pair of lists for a pair, or a dict by feature. By default
         every category, every value if there are at most ``grid_resolution``, else that many even
         steps between the ``percentiles``, rounded for an integer column.
-    kind
-        ``"average"``, or ``"individual"`` or ``"both"``, which also keep each row's curve.
-    centered
+    grid_resolution : int, default=50
+        The most points in a default grid of numbers.
+    kind : {"average", "individual", "both"}, default="average"
+        ``"individual"`` and ``"both"`` also keep each row's own curve (ICE).
+    centered : bool, default=False
         Subtract from every curve its value at the first grid point.
-    response
+    response : {"auto", "probability", "raw"}, default="auto"
         ``"raw"``, ``"probability"``, or ``"auto"``: a classifier's probability (of the positive
         class if it has two), else ``predict``.
-    categorical
+    percentiles : pair of float, default=(0.05, 0.95)
+        The ends of a default grid, as quantiles of the column.
+    categorical : list of str or int, default=()
         Columns of numbers that are codes of categories.
-    sample_weight
+    sample_weight : array of shape (rows,), optional
         A weight for each row in the average, such as its exposure. The grid does not depend on it.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    silent : bool, default=False
+        Whether to hide the progress bar.
 
     Returns
     -------
     Effect
+        The curve as ``.grid`` and ``.average``, and each row's as ``.individual``.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.array([[0.0, 1.0], [1.0, 3.0]])
+    >>> cuexplain.partial_dependence(lambda X: X[:, 0] * X[:, 1], X, 0, grid=[0, 1, 2]).average
+    array([0., 2., 4.])
     """
     check_choice("kind", kind, ("average", "individual", "both"))
     setup = ModelOnTable(
@@ -105,9 +127,42 @@ def partial_dependences(
     n_jobs: int | None = None,
     silent: bool = False,
 ) -> dict[str, Effect]:
-    """:func:`partial_dependence` of each of ``features`` (by default all with values), by name.
+    """Compute the partial dependence of many features, each on its own.
 
-    A tree model and the rows are read once for all of them. ``grid`` is a dict by feature.
+    A tree model and the rows are read once for all of them.
+
+    Parameters
+    ----------
+    model : object
+        A fitted estimator or booster, a torch module, or a function of rows.
+    X : table
+        The rows to average over.
+    features : list of str or int, optional
+        The features, by name or position. By default, every column that is not wholly missing.
+    grid : dict, optional
+        The values to try, by feature. Other features get the default grid.
+    grid_resolution, kind, centered, response, percentiles, categorical, sample_weight
+        As for ``partial_dependence``.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    silent : bool, default=False
+        Whether to hide the progress bar.
+
+    Returns
+    -------
+    dict of Effect
+        Each feature's result, by name.
+
+    Examples
+    --------
+    >>> import pandas as pd, cuexplain
+    >>> X = pd.DataFrame({"age": [20.0, 40.0], "debt": [1.0, 3.0]})
+    >>> cuexplain.partial_dependences(lambda X: X["age"] - X["debt"], X)["debt"].average
+    array([29., 27.])
     """
     check_choice("kind", kind, ("average", "individual", "both"))
     if grid is not None and not isinstance(grid, Mapping):

@@ -14,30 +14,30 @@ from cuexplain.data.frames import make_frame
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Effect:
-    """A model's response along one feature or two.
+    """A model's output along one feature or two: a partial dependence or an ALE curve.
 
     Attributes
     ----------
-    method, scale
+    method, scale : str
         What was computed, and the unit of the response, in words.
-    features
+    features : tuple of str
         One name or two.
-    grid
-        The feature's values on the host, or a pair of such arrays. Among categories, None is
-        the missing value.
-    categorical
+    grid : numpy.ndarray, or a pair of them
+        The feature's values on the host, or a pair of such arrays. Among categories, None is the
+        missing value.
+    categorical : tuple of bool
         For each feature, whether its grid holds labels.
-    average
+    average : array
         (grid,) or (grid 1, grid 2), with a last axis for a model with several outputs.
-    individual
+    individual : array or None
         The same with a first axis for the rows, if it was asked for.
-    centered
+    centered : bool
         Whether the curves are differences, and not the response itself.
-    output_names
+    output_names : list or None
         The class of each output, if the outputs are classes.
-    distribution
+    distribution : tuple of numpy.ndarray
         For each feature its nine deciles, or the share of rows at each category of its grid.
-    ordered
+    ordered : tuple of bool
         For each feature, whether its grid runs from low to high.
     """
 
@@ -54,9 +54,21 @@ class Effect:
     ordered: tuple[bool, ...] = ()
 
     def to_frame(self, library: str | None = None, *, individual: bool = False) -> Any:
-        """A row for each grid point, with a column for each feature and for each output.
+        """Convert the curve to a data frame.
 
-        With ``individual``, a row for each row of the data and each grid point.
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+        individual : bool, default=False
+            Whether to give each row's own curve in place of the average.
+
+        Returns
+        -------
+        data frame
+            A row for each grid point, with a column for each feature and each output. With
+            ``individual``, those rows for every row of the data.
         """
         if individual and self.individual is None:
             raise InputError("This result has no individual curves. Ask for kind='both'.")

@@ -121,26 +121,71 @@ class BaseExplainer(abc.ABC):
         return list(self.features.align(self.background.table).shown.names)
 
     def outputs(self, rows: Aligned) -> np.ndarray:
-        """The live model's (rows, outputs) of what the values add up to."""
+        """Call the live model, to check an explanation against it.
+
+        Parameters
+        ----------
+        rows : Aligned
+            Rows from ``features.align``.
+
+        Returns
+        -------
+        numpy.ndarray
+            (rows, outputs): what the base value and the values should add up to.
+        """
         return self.adapter.margins(rows.table.on_host())
 
     def model_rows(self, rows: Aligned) -> Any:
-        """The rows as the model's own methods take them."""
+        """Convert rows to the form that the model's own methods take.
+
+        Parameters
+        ----------
+        rows : Aligned
+            Rows from ``features.align``.
+
+        Returns
+        -------
+        table
+            The rows, with the model's columns in its order.
+        """
         return self.adapter.rows_for(rows.table.on_host())
 
     def allowed_error(self, size: float) -> float:
-        """How far a row's total may be from :meth:`outputs`, for terms of about this size."""
+        """Say how far a row's total may be from ``outputs``.
+
+        Parameters
+        ----------
+        size : float
+            The rough size of the terms that are added.
+
+        Returns
+        -------
+        float
+            The largest difference that counts as numerical error.
+        """
         return _TOLERANCE * size
 
     def settings(self) -> dict[str, Any]:
-        """All that decides a row's values, apart from the model."""
+        """List everything that decides a row's values, apart from the model.
+
+        Returns
+        -------
+        dict
+            The settings by name, from which cache keys are made.
+        """
         background = self.background and (self.background.data, self.background.weights)
         names = ("title", "output", "device", "dtype")
         shared = {"features": self.features.settings(), "background": background}
         return shared | {name: getattr(self, name) for name in names}
 
     def limit_threads(self, count: int) -> None:
-        """Use ``count`` threads in place of every core, unless ``n_jobs`` gave a number."""
+        """Use ``count`` threads in place of every core, unless ``n_jobs`` gave a number.
+
+        Parameters
+        ----------
+        count : int
+            The number of threads.
+        """
         if self.n_jobs is None or self.n_jobs < 0:
             self.n_jobs = count
 

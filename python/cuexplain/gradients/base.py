@@ -129,13 +129,18 @@ class GradientMethod(BaseExplainer):
 
         Parameters
         ----------
-        X
-            A table, or an array or tensor whose rows are shaped as the background's.
-        output, outputs
+        X : table, array or tensor
+            Rows that are shaped as the background's.
+        output, outputs : class label, int or list, optional
             The class to explain, or else the position of an output; or a list of them. By default
             all. The two names mean the same.
-        silent
+        silent : bool, default=False
             Whether to hide the progress bar.
+
+        Returns
+        -------
+        Explanation
+            Values shaped as ``X``, with a last axis for outputs if there are several.
         """
         if output is not None and outputs is not None:
             raise InputError("outputs is another name for output. Pass one of them.")

@@ -15,14 +15,21 @@ from cuexplain.explain.explanation import Explanation
 class BaselineComparison:
     """The same rows explained against several baselines.
 
+    Parameters
+    ----------
+    explanations : dict of Explanation
+        At least two explanations of the same rows, by baseline.
+    tolerance : float
+        The share of a row's largest value below which a value has no sign.
+
     Attributes
     ----------
-    explanations
+    explanations : dict of Explanation
         An ``Explanation`` for each baseline, by its name or position.
-    flips
+    flips : numpy.ndarray of bool
         Shaped as one explanation's values: True where a value is positive under one baseline and
         negative under another, in both cases by more than the error of the integral.
-    flipped
+    flipped : list of str
         The names of the features that flip in any row, output or position.
     """
 
@@ -46,7 +53,19 @@ class BaselineComparison:
         self.flipped = [self._names[position] for position in np.flatnonzero(self._shares)]
 
     def to_frame(self, library: str | None = None) -> Any:
-        """Each ``feature`` with its ``flip_share``: the share of its values whose sign flips."""
+        """Convert the comparison to a data frame.
+
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            Each ``feature`` with its ``flip_share``: the share of its values whose sign flips.
+        """
         return make_frame({"feature": self._names, "flip_share": self._shares}, library)
 
     def __repr__(self) -> str:

@@ -38,30 +38,37 @@ class DeepExplainer(GradientMethod):
 
     Parameters
     ----------
-    model
+    model : object
         A module or function that maps one tensor of rows to one tensor of outputs, or a fitted
         ``MLPRegressor`` or ``MLPClassifier``, which may follow scalers in a pipeline.
-    data
-        Background rows: a table, a ``Background``, or an array or tensor with rows of any shape.
-    feature_names
+    data : table, Background, array or tensor, optional
+        Background rows. The rows of an array or tensor may have any shape.
+    feature_names : list of str, optional
         Names for the first axis of a row.
-    response
+    response : {"auto", "probability", "raw"}, default="auto"
         For an ``MLPClassifier``: probabilities, or with ``"raw"`` their logits.
-    device
+    device : str, default="auto"
         ``"auto"`` is where the module lives. Another device gets a copy of it.
-    memory_budget
+    memory_budget : int, default=512 MiB
         About how many bytes of working memory to use, beside the inputs and the result.
-    n_jobs
+    n_jobs : int, optional
         Threads for torch during a call. None leaves torch's own setting.
-    masker
+    masker : table, Background, array or tensor, optional
         Another name for ``data``.
 
     Attributes
     ----------
-    expected_value
+    expected_value : float or numpy.ndarray
         The mean output over the background.
-    background
+    background : Background or None
         The ``Background`` if rows are those of a table, else None.
+
+    Examples
+    --------
+    >>> import torch, cuexplain  # doctest: +SKIP
+    >>> network, background = torch.nn.Linear(4, 3), torch.rand(10, 4)  # doctest: +SKIP
+    >>> cuexplain.DeepExplainer(network, background)(torch.rand(5, 4)).shape  # doctest: +SKIP
+    (5, 4, 3)
     """
 
     method = "DeepSHAP"
@@ -103,9 +110,23 @@ class DeepExplainer(GradientMethod):
         check_additivity: bool = True,
         silent: bool = False,
     ) -> Array:
-        """The values alone: shaped as ``X``, with a last axis for outputs if there are several.
+        """Compute the DeepSHAP values as a plain array.
 
-        ``check_additivity`` is accepted for code written for shap. The sum is always checked.
+        Parameters
+        ----------
+        X : table, array or tensor
+            Rows that are shaped as the background's.
+        output, outputs : class label, int or list, optional
+            The outputs to explain, by default all. The two names mean the same.
+        check_additivity : bool, default=True
+            Accepted for code written for shap. The sum is always checked.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+
+        Returns
+        -------
+        array
+            Shaped as ``X``, with a last axis for outputs if there are several.
         """
         return self(X, output=output, outputs=outputs, silent=silent).values
 

@@ -27,48 +27,56 @@ _MOST_PATHS = 16_384  # at once, which bounds the lists of segments that await r
 
 
 class IntegratedGradients(GradientMethod):
-    """The gradient, integrated along the straight path from each baseline to a row.
+    """Explain a smooth model by integrating its gradient from each baseline to the row.
+
+    With several baselines the values are expected gradients, as from shap's ``GradientExplainer``.
 
     Parameters
     ----------
-    model
+    model : object
         A torch module, a smooth fitted estimator, or a function of rows. A function is
         differentiated by torch if ``baselines`` is a tensor, else by ``gradient`` or by finite
         differences. Tree models are refused.
-    baselines
-        One row, or several to average over: a table, a ``Background``, or an array or tensor
-        whose first axis runs over rows of any shape.
-    steps
+    baselines : table, Background, array or tensor, optional
+        One row, or several to average over. The rows of an array or tensor may have any shape.
+    steps : int, optional
         The number of Gauss-Legendre nodes on each path. By default paths are refined until
         ``tolerance`` is met, and an error is raised if it cannot be.
-    tolerance
-        The largest completeness error on a path, as a share of the sum of its absolute values.
-    gradient
+    tolerance : float, default=0.001
+        How far a path's values may miss the change in output, as a share of the sum of their
+        absolute values.
+    gradient : callable, optional
         A function of rows that returns the model's gradient: shaped as the rows, with a last axis
         for outputs if there are several.
-    feature_names
+    feature_names : list of str, optional
         Names for the first axis of a row.
-    response
-        For an estimator: ``"probability"``, ``"raw"``, or ``"auto"`` for a classifier's
-        probabilities and else ``predict``.
-    is_gpu_model
+    response : {"auto", "probability", "raw"}, default="auto"
+        The output to explain. ``"auto"`` is a classifier's probabilities, else ``predict``.
+    is_gpu_model : bool, optional
         Whether a plain function takes device arrays. By default it does if ``baselines`` is one.
-    device
+    device : str, default="auto"
         ``"auto"`` is where a module lives; another device gets a copy of it. The work for a plain
         function is done where it takes its rows.
-    memory_budget
+    memory_budget : int, default=512 MiB
         About how many bytes of working memory to use, beside the inputs and the result.
-    n_jobs
+    n_jobs : int, optional
         Threads for torch during a call. None leaves torch's own setting.
-    data
+    data : table, Background, array or tensor, optional
         Another name for ``baselines``.
 
     Attributes
     ----------
-    expected_value
+    expected_value : float or numpy.ndarray
         The mean output over the baselines.
-    background
+    background : Background or None
         The baselines as a ``Background`` if rows are those of a table, else None.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> explainer = cuexplain.IntegratedGradients(lambda X: X[:, 0] * X[:, 1], np.zeros((1, 2)))
+    >>> explainer.shap_values(np.array([[2.0, 3.0]])).round(3)
+    array([[3., 3.]])
     """
 
     method = "integrated gradients"
@@ -122,7 +130,22 @@ class IntegratedGradients(GradientMethod):
     def shap_values(
         self, X: Any, *, output: Any = None, outputs: Any = None, silent: bool = False
     ) -> Array:
-        """The values alone, which are Aumann-Shapley values, in the shapes that shap uses."""
+        """Compute the integrated gradients (Aumann-Shapley values) as a plain array.
+
+        Parameters
+        ----------
+        X : table, array or tensor
+            Rows that are shaped as the baselines.
+        output, outputs : class label, int or list, optional
+            The outputs to explain, by default all. The two names mean the same.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+
+        Returns
+        -------
+        array
+            Shaped as ``X``, with a last axis for outputs if there are several.
+        """
         return self(X, output=output, outputs=outputs, silent=silent).values
 
     def compare_baselines(
@@ -138,9 +161,20 @@ class IntegratedGradients(GradientMethod):
 
         Parameters
         ----------
-        baselines
+        X : table, array or tensor
+            Rows that are shaped as the baselines.
+        baselines : dict, list, table or array, optional
             A dict or a list of alternatives, each one row or a background. In a table or an array
             each row is an alternative. By default, each of this explainer's own baselines.
+        output, outputs : class label, int or list, optional
+            The outputs to explain, by default all. The two names mean the same.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+
+        Returns
+        -------
+        BaselineComparison
+            With the ``.explanations``, and the names of the ``.flipped`` features.
         """
         if not isinstance(baselines, (Mapping, list, tuple)):
             rows = (self._reference if baselines is None else self._alike(baselines)).rows

@@ -18,17 +18,20 @@ from cuexplain.models.adapters import as_model
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Coefficients(Importance):
-    """Arrays are (features,), or (features, outputs) for a model with several outputs.
+    """A linear model's coefficients, as an ``Importance`` with more attributes.
 
-    ``importances_mean`` is ``standardized``, or its mean size over several outputs.
+    Arrays are (features,), or (features, outputs) for a model with several outputs.
+    ``importances_mean`` is ``standardized``, or its mean absolute value over several outputs.
 
     Attributes
     ----------
-    coef, standardized
+    coef, standardized : array
         The change of the margin for one unit of a feature, and for one standard deviation.
-    odds_ratios, odds_ratios_per_unit
+    odds_ratios, odds_ratios_per_unit : array or None
         For a logistic model, the factor on the odds for one standard deviation and for one unit;
         else None. With several classes, divide two classes' factors for the odds between them.
+    output_names : list or None
+        The name of each output, if there are several.
     """
 
     coef: Array
@@ -58,11 +61,24 @@ def coefficients(model: Any, X: Any) -> Coefficients:
 
     Parameters
     ----------
-    model
+    model : object
         A fitted model with ``coef_`` and ``intercept_``, or a pipeline that ends in one. A
         pipeline's features are those that its last step sees.
-    X
+    X : table
         The rows whose standard deviations set the scale.
+
+    Returns
+    -------
+    Coefficients
+        With ``.coef``, ``.standardized`` and ``.odds_ratios``.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X = [[0.0], [4.0]]  # a standard deviation of 2
+    >>> cuexplain.coefficients(LinearRegression().fit(X, [0, 12]), X).standardized.round(6)
+    array([6.])
     """
     adapter, given = as_model(model), whole_table(X)
     put, final = given.device.put, adapter.final

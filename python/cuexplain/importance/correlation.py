@@ -26,18 +26,32 @@ _NAMES_JOINED = 3
 
 
 def correlated_groups(X: Any, threshold: float = 0.8) -> dict[str, list[Any]]:
-    """Groups for ``groups=``, such that no two columns left apart reach ``threshold``.
+    """Group the columns that are strongly associated, for use as ``groups=``.
 
     Two numeric columns are compared by the size of Spearman's correlation, a numeric and a
     categorical one by the correlation ratio of the ranks, and two categorical ones by Cramér's V.
     The last two are corrected for the number of categories. Missing numbers are skipped pair by
     pair, and a missing category is a category.
 
+    Parameters
+    ----------
+    X : table
+        The rows on which to measure associations.
+    threshold : float, default=0.8
+        Two columns whose association is at least this high go in one group. Above 0, up to 1.
+
     Returns
     -------
     dict
         ``{"a + b": ["a", "b"]}``, with positions for a table without names. Columns that stand
         alone are left out.
+
+    Examples
+    --------
+    >>> import pandas as pd, cuexplain
+    >>> X = pd.DataFrame({"a": [1, 2, 3, 4], "b": [1, 4, 9, 16], "c": [1, 0, 0, 1]})
+    >>> cuexplain.correlated_groups(X)
+    {'a + b': ['a', 'b']}
     """
     if not isinstance(threshold, numbers.Real) or not 0 < float(threshold) <= 1:
         raise InputError(f"threshold must be above 0 and at most 1, not {threshold!r}.")

@@ -42,23 +42,43 @@ def drop_column_importance(
     n_jobs: int | None = None,
     silent: bool = False,
 ) -> Importance:
-    """How far the test score falls when the model is trained again without a feature.
+    """Measure how far the test score falls when the model is trained again without a feature.
 
     Parameters
     ----------
-    estimator
-        Anything that scikit-learn can clone and fit. It is not changed. If its parameters refer
-        to columns, as a ``ColumnTransformer``'s do, a feature is held constant, not taken out.
-    scoring, groups
-        As for :func:`permutation_importance`.
-    random_state
+    estimator : estimator
+        Anything that scikit-learn can clone and fit. It is not changed. If its parameters refer to
+        columns, as a ``ColumnTransformer``'s do, a feature is held constant, not taken out.
+    X_train, X_test : table
+        The rows to fit on, and the rows to score on.
+    y_train, y_test : array of shape (rows,)
+        Their targets.
+    scoring : str or callable, optional
+        A scikit-learn scorer or its name, or a function ``(model, X, y) -> score``; higher is
+        better. By default the estimator's ``score``.
+    groups : dict, optional
+        ``{"name": [columns]}``: columns that count as one feature.
+    random_state : int or None, default=0
         Given to every part of the estimator that has no seed, so that all fits share one.
-    n_jobs
-        How many processes fit at once.
+    n_jobs : int, optional
+        How many processes fit at once. By default, one for each core.
+    silent : bool, default=False
+        Whether to hide the progress bar.
 
     Returns
     -------
     Importance
+        The fall in score as ``.importances_mean``, and the full model's ``.baseline_score``.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> from sklearn.linear_model import Ridge
+    >>> X, X_test = np.random.default_rng(0).normal(size=(2, 50, 2))
+    >>> y, y_test = X[:, 0], X_test[:, 0]
+    >>> result = cuexplain.drop_column_importance(Ridge(), X, y, X_test, y_test, n_jobs=1)
+    >>> result.importances_mean > 0.1
+    array([ True, False])
     """
     train, test = whole_table(X_train, "X_train"), whole_table(X_test, "X_test")
     features = Features(None, None, train, groups=groups, what="X_train")

@@ -21,15 +21,26 @@ def impurity_importance(
 
     Parameters
     ----------
-    model
+    model : object
         A tree model, or a pipeline that ends in one. Gains go back to the pipeline's own columns
         unless one of its steps mixes them.
-    groups
+    groups : dict, optional
         ``{"name": [columns]}``: columns whose shares are added.
+    feature_names : list of str, optional
+        Names to show for the columns.
 
     Returns
     -------
     Importance
+        The shares as ``.importances_mean``.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> model = DecisionTreeRegressor().fit([[0, 7], [1, 7]], [0, 1])
+    >>> cuexplain.impurity_importance(model).importances_mean
+    array([1., 0.])
     """
     adapter = as_model(model)
     gains, measure = adapter.final.gains()

@@ -35,25 +35,48 @@ def permutation_importance(
     n_jobs: int | None = None,
     silent: bool = False,
 ) -> Importance:
-    """How far the score falls when a feature's values are shuffled among the rows.
+    """Measure how far the score falls when a feature's values are shuffled among the rows.
 
     Parameters
     ----------
-    model
+    model : object
         A fitted estimator or booster, a torch module, or a function of rows.
-    X, y
-        Rows that the model was not trained on, and their targets.
-    scoring
+    X : table
+        Rows that the model was not trained on.
+    y : array of shape (rows,)
+        Their targets.
+    scoring : str or callable, optional
         A scikit-learn scorer or its name, or a function ``(model, X, y) -> score``; higher is
         better. By default the model's ``score``.
-    groups
+    n_repeats : int, default=5
+        How many times each feature is shuffled.
+    groups : dict, optional
         ``{"name": [columns]}``: columns that are shuffled together, and reported as one.
-    random_state
+    sample_weight : array of shape (rows,), optional
+        A weight for each row in the score.
+    random_state : int, RandomState or None, default=0
         A seed gives the shuffles that scikit-learn makes with it.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    silent : bool, default=False
+        Whether to hide the progress bar.
 
     Returns
     -------
     Importance
+        The fall in score, as ``.importances_mean``, ``.importances_std`` and ``.importances``.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> result = cuexplain.permutation_importance(lambda X: X[:, 0], X, X[:, 0], scoring="r2")
+    >>> result.importances_mean > 0.1
+    array([ True, False])
     """
     given = whole_table(X)
     predictor = Predictor(model, "auto", is_gpu_model, given)

@@ -15,17 +15,19 @@ _FEATURES_SHOWN = 12
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Importance:
-    """One number for each feature or group, in the order of the table's columns.
+    """How important each feature or group is, in the order of the table's columns.
 
     Attributes
     ----------
-    method, scale
+    method, scale : str
         What was computed, and its unit, in words.
-    importances_mean
-        (features,). It can be negative.
-    importances_std, importances
+    feature_names : list of str
+        The names of the features and groups.
+    importances_mean : array of shape (features,)
+        The importance, which can be negative.
+    importances_std, importances : array or None
         The standard deviation, and each (features, repeats) value, if there are repeats.
-    baseline_score
+    baseline_score : float or None
         The score with every feature intact, if the importance is a fall in score.
     """
 
@@ -42,7 +44,19 @@ class Importance:
         return {"importance": self.importances_mean, **spread}
 
     def to_frame(self, library: str | None = None) -> Any:
-        """A row for each feature, in the order of ``feature_names``."""
+        """Convert the importances to a data frame.
+
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            A row for each feature, in the order of ``feature_names``.
+        """
         return make_frame({"feature": list(self.feature_names), **self._columns()}, library)
 
     def __repr__(self) -> str:

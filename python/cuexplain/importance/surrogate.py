@@ -26,7 +26,17 @@ _CATEGORIES_TRIED = 64  # of one column, commonest first
 
 @dataclass(frozen=True)
 class Rule:
-    """One leaf: its conditions in words, what it predicts, and its share of all the rows."""
+    """One leaf of a surrogate tree. ``str(rule)`` is an IF-THEN sentence.
+
+    Attributes
+    ----------
+    conditions : tuple of str
+        The conditions that lead to the leaf, in words.
+    prediction : object
+        The label or number that the leaf predicts.
+    coverage : float
+        The share of all rows that meet the conditions.
+    """
 
     conditions: tuple[str, ...]
     prediction: Any
@@ -40,17 +50,19 @@ class Rule:
 
 @dataclass(frozen=True, repr=False)
 class Surrogate:
-    """Rules of which every row meets exactly one, the widest first.
+    """A small tree that imitates a model, as a list of rules.
 
     Attributes
     ----------
-    fidelity
-        How well they match the model, not the truth, on rows that they were not fitted to.
-    metric
+    rules : list of Rule
+        Every row meets exactly one. Those that cover most rows come first.
+    fidelity : float
+        How well the rules match the model, not the truth, on rows that they were not fitted to.
+    metric : str
         ``"agreement"``, the share of equal labels, or ``"R²"``.
-    baseline_fidelity
+    baseline_fidelity : float
         The fidelity of always giving one answer. With a rare class it is already high.
-    scale
+    scale : str
         What the rules predict, such as ``"probability of 'repaid'"``.
     """
 
@@ -61,7 +73,19 @@ class Surrogate:
     scale: str = "model output"
 
     def to_frame(self, library: str | None = None) -> Any:
-        """A row for each rule."""
+        """Convert the rules to a data frame.
+
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            A row for each ``rule``, with its ``prediction`` and ``coverage``.
+        """
         columns = {
             "rule": [" AND ".join(rule.conditions) for rule in self.rules],
             "prediction": [rule.prediction for rule in self.rules],
@@ -106,15 +130,40 @@ def surrogate_tree(
 
     Parameters
     ----------
-    response
-        ``"auto"`` imitates ``predict``: a classifier's labels, else numbers. ``"probability"``
-        and ``"raw"`` imitate those numbers, for the positive class if there are two.
-    test_size
+    model : object
+        A fitted estimator or booster, a torch module, or a function of rows.
+    X : table
+        The rows on which to imitate the model.
+    max_depth : int, default=4
+        The greatest depth of the tree.
+    response : {"auto", "probability", "raw"}, default="auto"
+        ``"auto"`` imitates ``predict``: a classifier's labels, else numbers. ``"probability"`` and
+        ``"raw"`` imitate those numbers, for the positive class if there are two.
+    test_size : float, default=0.25
         The share of rows that are held out to measure fidelity.
+    random_state : int or None, default=0
+        The seed.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    silent : bool, default=False
+        Whether to hide the progress bar.
 
     Returns
     -------
     Surrogate
+        The tree's ``.rules``, and their ``.fidelity`` on the held-out rows.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).integers(0, 10, size=(200, 2))
+    >>> surrogate = cuexplain.surrogate_tree(lambda X: 10.0 * (X[:, 0] > 4), X, max_depth=1)
+    >>> len(surrogate.rules), round(surrogate.fidelity, 3)
+    (2, 1.0)
     """
     table, depth = whole_table(X), check_count("max_depth", max_depth)
     if not isinstance(test_size, numbers.Real) or not 0 < float(test_size) < 1:

@@ -47,30 +47,49 @@ class _Search:
 
 
 class AnchorExplainer(CallingExplainer):
-    """Finds for each row a short, wide rule under which the model keeps its prediction.
+    """Find for each row a short IF-THEN rule under which the model keeps its prediction.
 
     A rule's precision is measured on background rows in which every value that breaks the rule is
     redrawn from that column's values that meet it.
 
     Parameters
     ----------
-    model
+    model : object
         A fitted estimator, or a function of rows that returns labels, a score for each class, or
         one number.
-    data
+    data : table or Background
         Background rows, such as the training set.
-    precision
+    precision : float, default=0.95
         The share of samples under the rule that must keep the prediction.
-    confidence
-        For each row, the chance of confirming a rule whose true precision is too low is at most
-        ``1 - confidence``, counting every rule that was tried.
-    max_conditions
+    confidence : float, default=0.95
+        For each row, the chance of confirming a rule whose true precision is too low is at most ``1
+        - confidence``, counting every rule that was tried.
+    max_conditions : int, optional
         The most comparisons in a rule; a range counts as two. By default there is no limit.
-    threshold, tolerance
+    threshold, tolerance : float, optional
         For a model that returns a quantity, or for a binary classifier's probability: the
         prediction is kept if it stays on the same side of ``threshold``, or within ``tolerance``.
-    response, is_gpu_model, device, n_jobs, random_state, silent
-        As for ``KernelExplainer``. The model may run on a GPU; the search runs on the CPU.
+    response : {"auto", "probability", "raw"}, default="auto"
+        The output to use. ``"auto"`` is a classifier's probabilities, else ``predict``.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
+        Where the model's rows are made. The search itself runs on the CPU.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    random_state : int or None, default=0
+        The seed.
+    silent : bool, default=False
+        Whether to hide the progress bar.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).integers(0, 10, size=(200, 2))
+    >>> explainer = cuexplain.AnchorExplainer(lambda X: np.where(X[:, 0] > 4, "yes", "no"), X)
+    >>> anchor = explainer([[8, 3]])[0]
+    >>> anchor.precision, anchor.covers([[9, 0], [1, 3]]).tolist()
+    (1.0, [True, False])
     """
 
     method = "anchors"
@@ -146,7 +165,20 @@ class AnchorExplainer(CallingExplainer):
 
     @manages_device
     def __call__(self, X: Any, *, silent: bool = False) -> Anchors:
-        """A list with an :class:`Anchor` for each row of ``X``, also if ``X`` is a bare row."""
+        """Find a rule for each row of ``X``.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+
+        Returns
+        -------
+        Anchors
+            A list with an ``Anchor`` for each row, even if ``X`` is a single 1-D row.
+        """
         return self._run(X, silent=silent)[1]  # type: ignore[no-any-return]
 
     def _explain(self, aligned: Aligned, *, silent: bool) -> Anchors:  # type: ignore[override]

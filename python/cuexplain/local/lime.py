@@ -28,30 +28,49 @@ _MOST_CELLS = 2**26  # one row's samples are held at once: 512 MiB an array
 
 
 class LimeExplainer(CallingExplainer):
-    """Fits a linear surrogate to the model's outputs on samples around each row.
+    """Explain each row by a linear surrogate, fitted to the model's outputs on nearby samples.
 
     Parameters
     ----------
-    model
+    model : object
         A fitted estimator, or a function of rows that returns numbers.
-    data
-        Background rows, which give each feature's spread, range and categories. Or a
-        ``maskers.Text`` or ``maskers.Image``: a value is then the effect of keeping a token or
-        region, and ``batch_size`` bounds one call of the model.
-    nsamples
+    data : table, Background, maskers.Text or maskers.Image
+        Background rows, which give each feature's spread, range and categories. With a masker, a
+        value is the effect of keeping a token or a region.
+    nsamples : int, optional
         Model rows for each explained row. By default 5,000, or four a column if that is more.
-    kernel_width
+    kernel_width : float, optional
         The size of the neighbourhood in standard deviations, where another category or bin counts
         as 1. By default ``0.75 * sqrt(features)``. For text and images it is a cosine distance
         between masks, by default 0.25.
-    num_features
+    num_features : int, optional
         The most terms for each row and output, chosen by forward selection. The rest are 0.
-    discretize
-        None fits slopes to numeric features, and a value is the slope times the row's distance
-        from the background's mean. ``"quartile"`` or ``"decile"`` fits bins, and a value is the
-        effect of being in the row's bin instead of in another.
-    response, is_gpu_model, device, n_jobs, random_state, silent
-        As for ``KernelExplainer``.
+    discretize : str, optional
+        None fits slopes to numeric features, and a value is the slope times the row's distance from
+        the background's mean. ``"quartile"`` or ``"decile"`` fits bins, and a value is the effect
+        of being in the row's bin instead of in another.
+    batch_size : int, optional
+        The most documents or images in one call of the model. It does not apply to tables.
+    response : {"auto", "probability", "raw"}, default="auto"
+        The output to use. ``"auto"`` is a classifier's probabilities, else ``predict``.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    random_state : int or None, default=0
+        The seed.
+    silent : bool, default=False
+        Whether to hide the progress bar.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> explainer = cuexplain.LimeExplainer(lambda X: 3 * X[:, 0] - X[:, 1], X)
+    >>> explainer.slopes(X[:1]).values.round(2)
+    array([[ 3., -1.]])
     """
 
     method = "LIME"
@@ -136,18 +155,42 @@ class LimeExplainer(CallingExplainer):
 
     @manages_device
     def __call__(self, X: Any, *, silent: bool = False) -> Explanation:
-        """Attributions, with the surrogate's weighted R² for each row and output as ``scores``.
+        """Explain the rows of ``X``.
 
-        ``base_values`` plus a row's values is the surrogate's prediction, not the model's.
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+
+        Returns
+        -------
+        Explanation
+            Its ``scores`` hold the surrogate's weighted R² for each row and output. ``base_values``
+            plus a row's values is the surrogate's prediction, not the model's.
         """
         return self._explanation(X, silent=silent, as_slopes=False)
 
     @manages_device
     def slopes(self, X: Any, *, silent: bool = False) -> Explanation:
-        """The surrogate's coefficients: the change in output for one unit of each feature.
+        """Compute the surrogate's coefficients: the change in output for one unit of each feature.
 
-        For a category, a flag, a missing value or a bin, it is the change from the other values
-        to the row's own. ``base_values`` is the surrogate's prediction at the row.
+        For a category, a flag, a missing value or a bin, it is the change from the other values to
+        the row's own.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+
+        Returns
+        -------
+        Explanation
+            The coefficients as ``values``. ``base_values`` is the surrogate's prediction at the
+            row.
         """
         slopes = self._explanation(X, silent=silent, as_slopes=True)
         return slopes if self.discretize else slopes.replaced(method="LIME (slopes)")

@@ -65,18 +65,23 @@ class Anchor:
 
     Attributes
     ----------
-    conditions
+    conditions : tuple of Condition
         All of them must hold. With none, the rule covers every row.
-    prediction, outcome
-        The model's class or number for the row, and what the rule promises, in words.
-    precision, precision_lower_bound, n_samples
-        The share of fresh samples under the rule that kept the prediction, its lower confidence
-        bound, and how many there were. They played no part in finding the rule.
-    confirmed
-        Whether that bound reaches ``target_precision``. If not, do not rely on the rule.
-    coverage, background_precision
-        The share of the background that meets the rule, and the share of those real rows that
-        get the same prediction (NaN if there are none).
+    prediction : object
+        The model's class or number for the row.
+    outcome : str
+        What the rule promises, in words.
+    precision, precision_lower_bound : float
+        The share of samples under the rule that kept the prediction, and its lower confidence
+        bound. Those samples played no part in finding the rule.
+    n_samples : int
+        How many such samples there were.
+    confirmed : bool
+        Whether that bound reaches the precision that was asked for. If not, do not rely on the
+        rule.
+    coverage, background_precision : float
+        The share of the background that meets the rule, and the share of those real rows that get
+        the same prediction (NaN if there are none).
     """
 
     conditions: tuple[Condition, ...]
@@ -105,7 +110,18 @@ class Anchor:
         return " AND ".join(map(str, self.conditions)) or "anything"
 
     def covers(self, table: Any) -> Array:
-        """A boolean for each row of ``table``: whether it meets every condition."""
+        """Find the rows that meet the rule.
+
+        Parameters
+        ----------
+        table : table
+            Rows with the model's columns.
+
+        Returns
+        -------
+        array of bool
+            For each row, whether it meets every condition.
+        """
         table = as_table(table, "table")
         order = Features(self.columns, self.n_columns).order(table, "table")
         with table.device.active():
@@ -116,7 +132,19 @@ class Anchor:
         return covered
 
     def to_frame(self, library: str | None = None) -> Any:
-        """A frame of one row, with the rule and its figures."""
+        """Convert the rule to a data frame.
+
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            One row, with the rule and its figures.
+        """
         return Anchors([self]).to_frame(library)
 
     def __str__(self) -> str:
@@ -130,12 +158,30 @@ class Anchor:
 
 
 class Anchors(list[Anchor]):
-    """A list of one :class:`Anchor` for each explained row."""
+    """A list of one ``Anchor`` for each explained row.
+
+    Attributes
+    ----------
+    row_index : object
+        The index of the explained frame, or None.
+    """
 
     row_index: Any = None
 
     def to_frame(self, library: str | None = None) -> Any:
-        """A frame with each explained row's rule and figures."""
+        """Convert the rules to a data frame.
+
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            Each explained row's rule and figures.
+        """
         names = (
             *("rule", "prediction", "outcome", "precision", "precision_lower_bound"),
             *("confirmed", "coverage", "background_precision"),

@@ -26,16 +26,24 @@ _NUMBER = (int, float, np.number)
 
 @dataclass(frozen=True)
 class DriftReport:
-    """One entry for each feature, in the order of the explanation that was checked.
+    """Which features drifted. Each list or array has an entry for each feature that was checked.
 
     Attributes
     ----------
-    effect_size
-        How far the attributions moved (the Wasserstein distance), in standard deviations. Wild
-        values are kept from swelling those.
-    p_value
+    feature_names : list
+        The features, in the order of the explanation that was checked.
+    is_drifted : numpy.ndarray of bool
+        Whether the change is both significant and large enough.
+    effect_size : numpy.ndarray
+        How far the attributions moved (the Wasserstein distance), in standard deviations. Outliers
+        are clipped so that they do not inflate the standard deviation.
+    p_value : numpy.ndarray
         Already corrected for the number of features and outputs.
-    output
+    reference_mean, current_mean : numpy.ndarray
+        The mean attribution in the reference and in the batch.
+    reference_mean_abs, current_mean_abs : numpy.ndarray
+        The mean absolute attribution in each.
+    output : list or None
         With several outputs, the one that each feature's figures describe.
     """
 
@@ -58,7 +66,19 @@ class DriftReport:
         return [self.feature_names[p] for p in self._order() if self.is_drifted[p]]
 
     def to_frame(self, library: str | None = None) -> Any:
-        """A row for each feature: those that drifted first, then by effect size."""
+        """Convert the report to a data frame.
+
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            A row for each feature: those that drifted first, then by effect size.
+        """
         order, columns = self._order(), dict(vars(self))
         names, drifted = columns.pop("feature_names"), columns.pop("is_drifted")
         columns = {"feature": names, "drifted": drifted, **columns}
@@ -75,16 +95,25 @@ class DriftReport:
 
 
 class DriftMonitor:
-    """Compares each feature's attributions with those in a reference explanation.
+    """Detect features whose attributions have moved away from those of a reference period.
 
     Parameters
     ----------
-    reference_explanation
+    reference_explanation : Explanation
         An explanation of many rows from a period that counts as normal.
-    alpha
-        The most that the chance may be of naming any feature when nothing has changed.
-    min_effect
-        The least effect size to name, so that a huge batch does not flag a trifle.
+    alpha : float, default=0.02
+        The highest allowed chance of flagging any feature when nothing has changed.
+    min_effect : float, default=0.1
+        The smallest effect size to flag, so that a huge batch does not flag a tiny change.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from cuexplain import DriftMonitor, Explanation
+    >>> values = np.random.default_rng(0).normal(size=(500, 2))
+    >>> monitor = DriftMonitor(Explanation(values, feature_names=["age", "debt"]))
+    >>> monitor.check(Explanation(values + [0, 1], feature_names=["age", "debt"])).drifted
+    ['debt']
     """
 
     def __init__(
@@ -101,7 +130,23 @@ class DriftMonitor:
         self._scale = reference_explanation.scale
 
     def check(self, explanation: Explanation) -> DriftReport:
-        """Compare a batch, explained by the same explainer, with the reference."""
+        """Compare a batch with the reference.
+
+        Parameters
+        ----------
+        explanation : Explanation
+            Many rows, explained by the same explainer as the reference.
+
+        Returns
+        -------
+        DriftReport
+            Its ``.drifted`` names the features that moved.
+
+        Raises
+        ------
+        InputError
+            If the features, the outputs or the scale differ from the reference's.
+        """
         current = _sorted_values(explanation, "The explanation")
         names, outputs = list(explanation.feature_names), _outputs(explanation)
         if len({explanation.scale, self._scale} - {_UNSTATED_SCALE}) > 1:

@@ -32,13 +32,42 @@ class LinearExplainer(BaseExplainer):
 
     Parameters
     ----------
-    model
+    model : object
         A fitted scikit-learn or cuML linear model, a column-wise pipeline that ends in one, or a
         pair ``(coef, intercept)``.
-    data, masker, feature_names, groups, device, dtype
-        As for ``KernelExplainer``. ``"auto"`` computes where the rows are.
-    n_jobs, random_state, silent, is_gpu_model
+    data : table or Background, optional
+        Background rows, which supply the values of features that are left out.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    masker : table, Background or masker, optional
+        Another name for ``data``, as in shap.
+    groups : dict, optional
+        ``{"name": [columns]}``: columns that count as one feature.
+    feature_perturbation : str or None, default="interventional"
+        Only ``"interventional"`` is offered, and None means the same.
+    device : str, default="auto"
+        Where to compute. ``"auto"`` is where the rows are.
+    dtype : float type, optional
+        ``float32`` or ``float64`` (the default), for the results.
+    n_jobs, random_state, is_gpu_model, silent
         Accepted so that explainers can be swapped. A closed form needs none of them.
+
+    Attributes
+    ----------
+    expected_value : float or numpy.ndarray
+        The mean margin over the background.
+
+    Raises
+    ------
+    UnsupportedModelError
+        If the model does not predict by its ``coef_`` and ``intercept_``.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> explainer = cuexplain.LinearExplainer(([2.0, -1.0], 0.5), [[0.0, 0.0], [2.0, 2.0]])
+    >>> explainer.shap_values([[3.0, 2.0]])
+    array([[ 4., -1.]])
     """
 
     method = "linear"
@@ -108,11 +137,39 @@ class LinearExplainer(BaseExplainer):
             raise
 
     def shap_values(self, X: Any, silent: bool = False, as_list: bool = False) -> Any:
-        """(rows, features), with a last axis of outputs (or a list, if ``as_list``) for several."""
+        """Compute the Shapley values as a plain array.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        silent : bool, default=False
+            Has no effect, since there is no progress bar.
+        as_list : bool, default=False
+            Whether to give several outputs as a list of arrays, as older versions of shap did.
+
+        Returns
+        -------
+        array
+            (rows, features), with a last axis for outputs if there are several.
+        """
         return self._values(X, as_list)
 
     def __call__(self, X: Any, silent: bool = False) -> Explanation:
-        """The values of :meth:`shap_values` as an ``Explanation``."""
+        """Explain the rows of ``X``.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        silent : bool, default=False
+            Has no effect, since there is no progress bar.
+
+        Returns
+        -------
+        Explanation
+            The Shapley values, with the base values and the rows.
+        """
         return self._explanation(X)
 
     def _explain(self, rows: Aligned, **options: Any) -> Attributions:
