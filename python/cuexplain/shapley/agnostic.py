@@ -40,7 +40,7 @@ _GAMES_PER_STEP = 2**11  # on the CPU: enough for full batches, and few enough t
 # Sparse games share the dense columns that any of them stores, so few are played at once.
 _SPARSE_ROWS, _SPARSE_BACKGROUND_ROWS = 4, 16
 _MOST_PROBED = 4096  # background rows that each call predicts again, to notice a refit
-_FUSED_CELLS = 2**17  # of a batch on the CPU: with no model to call, the cache sets the pace
+_FUSED_CELLS = 2**18  # of a batch on the CPU: with no model to call, the cache sets the pace
 _LONG_SECONDS = 30.0
 
 _log = logging.getLogger("cuexplain")
