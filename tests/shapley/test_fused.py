@@ -212,6 +212,20 @@ def test_a_model_that_strays_only_on_mixed_rows_is_called(monkeypatch):
     assert "do not give its predict_proba" in explainer.reason
 
 
+@pytest.mark.parametrize("method", ["sigmoid", "isotonic"])
+def test_the_rounding_of_a_confident_float32_model_is_no_surprise(method):
+    sure = xgboost.XGBClassifier(
+        n_estimators=20, learning_rate=1, reg_lambda=0, min_child_weight=0, n_jobs=1
+    )
+    model = CalibratedClassifierCV(sure, cv=2, method=method).fit(X, BINARY)
+    explainer = cx.ExactExplainer(model, BACKGROUND)
+    values = explainer.shap_values(X)
+    assert explainer.reason is None
+    np.testing.assert_allclose(
+        values[:2], shapley(model.predict_proba, ROWS, BACKGROUND), atol=1e-3
+    )
+
+
 def test_a_refit_raises():
     model = MODELS["sigmoid"]()
     explainer = cx.KernelExplainer(model, BACKGROUND)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,15 +81,25 @@ class Composite:
         """Raise ``UnsupportedModelError`` unless the head of ``margins`` is the model's ``own``."""
         ours, allowed = self.head(margins.copy()), _TOLERANCE * abs(own).max()
         if ours.shape == own.shape:
-            errors = abs(ours - own)
-            # A steep head, such as an isotonic one, enlarges the rounding of the model's margins.
-            step = rounding(self.structure, float(abs(margins).max()) + 1)
-            for shift in np.vstack([np.eye(margins.shape[1]), -np.eye(margins.shape[1])])[:64]:
-                allowed = allowed + abs(self.head(margins + step * shift) - ours)
-                if (errors <= allowed).all():
+            for other in self._roundings(margins):
+                allowed = allowed + abs(other - ours)
+                if (abs(ours - own) <= allowed).all():
                     return
         name, method = self.predictor.model.name, self.predictor.method
         raise UnsupportedModelError(f"The parts of this {name} do not give its {method}.")
+
+    def _roundings(self, margins: np.ndarray) -> Iterator[np.ndarray]:
+        """Outputs that the model's own rounding could give, which a steep head enlarges.
+
+        An isotonic curve is steep in the margins, and a logit in a float32 probability near 1.
+        """
+        for sign in (1, -1):
+            yield heads.apply(
+                heads.rounded(self.steps, 2 * sign * self.structure.precision), margins
+            )
+        step = rounding(self.structure, float(abs(margins).max()) + 1)
+        for shift in np.vstack([np.eye(margins.shape[1]), -np.eye(margins.shape[1])])[:64]:
+            yield self.head(margins + step * shift)
 
     def agrees(self, table: Table) -> bool:
         """Whether :meth:`check` passes."""

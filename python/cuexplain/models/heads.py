@@ -92,6 +92,17 @@ class Called:
         return Device.of(values).put(found.reshape(*values.shape[:-1], -1))
 
 
+def rounded(head: Head, error: float) -> Head:
+    """``head`` with a relative ``error`` in what each step takes."""
+    steps: list[Callable[[Array], Array]] = []
+    for step in head:
+        if isinstance(step, SideBySide):
+            steps.append(SideBySide(tuple(rounded(own, error) for own in step.heads), step.widths))
+        else:
+            steps += [lambda values: values * (1 + error), step]
+    return tuple(steps)
+
+
 def calls_model(head: Head) -> bool:
     """Whether any step runs code that is not ours."""
     inner = (own for step in head if isinstance(step, SideBySide) for own in step.heads)
