@@ -156,7 +156,8 @@ def waterfall_plot(
     return plots.waterfall(shap_values, max_display, show, **style)
 
 
-text_plot, image_plot = plots.text, plots.image
+text_plot = plots.text
+image_plot = plots.image
 
 
 def _waterfall_legacy(
