@@ -75,7 +75,9 @@ class PartsLime(MaskerExplainer):
         sums.add(np.zeros((1, count)), np.zeros((1, len(whole))), of_size[-1:])
         sums.add(np.ones((1, count)), model.background_outputs - whole, of_size[:1])
         for kept, weights in self._samples(of_size, budget - 2):
-            outputs = model.predict(len(kept), lambda batch, kept=kept: kept[batch][:, clusters])  # type: ignore[misc]
+            outputs = model.predict(
+                len(kept), lambda batch, kept=kept: kept[batch].take(clusters, 1)
+            )  # type: ignore[misc]
             sums.add(~kept, outputs - whole, weights)
         is_crowded = count * surrogates.SAMPLES_PER_TERM > budget and 2**count > budget
         if is_crowded and (self.num_features or count) >= count:

@@ -104,16 +104,17 @@ def refine(model: MaskedModel, budget: int, seed: int) -> np.ndarray:
     """
     tree, count = model.parts.hierarchy, model.width
     swapped = np.random.default_rng(seed).random(count - 1) < 0.5
-    places = _places(tree, swapped)
+    places = _places(tree, swapped).astype(np.int32)
     full, empty = model.explained_outputs[0], model.background_outputs[0]
-    # walks[k] holds the outputs with only the first k parts, and with only the others.
-    walks = {0: np.array([empty, full]), count: np.array([full, empty])}
+    # outcomes[rows[k]] holds the outputs with only the first k parts, and with only the others.
+    outcomes, rows = np.array([[empty, full], [full, empty]]), np.full(count + 1, -1)
+    rows[[0, count]] = 0, 1
     leaves = {0: (0, count)}  # each cluster's span in the tree, by its first place
     left = budget // 2
     each_round = math.ceil(left / (_ROUNDS_PER_LEVEL * math.log2(count)))
     while True:
-        cuts = np.array(sorted(walks))
-        steps, sizes = np.diff([walks[cut] for cut in cuts.tolist()], axis=0), np.diff(cuts)
+        cuts = np.flatnonzero(rows >= 0)
+        steps, sizes = np.diff(outcomes[rows[cuts]], axis=0), np.diff(cuts)
         splittable = np.flatnonzero(sizes > 1)
         if not left or not len(splittable):
             break
@@ -127,8 +128,11 @@ def refine(model: MaskedModel, budget: int, seed: int) -> np.ndarray:
             first, second = [(start, middle), (middle, stop)][:: -1 if swapped[middle - 1] else 1]
             new.append(place + first[1] - first[0])
             leaves[place], leaves[new[-1]] = first, second
-        outputs = model.predict(2 * len(new), functools.partial(_sides, places, np.array(new)))
-        walks.update(zip(new, outputs.reshape(len(new), 2, -1), strict=True))
+        outputs = model.predict(
+            2 * len(new), functools.partial(_sides, places, np.array(new, np.int32))
+        )
+        rows[new] = len(outcomes) + np.arange(len(new))
+        outcomes = np.concatenate([outcomes, outputs.reshape(len(new), 2, -1)])
         left -= len(new)
     clusters: Array = np.searchsorted(cuts, places, "right") - 1
     return model.parts.shared_out((steps[:, 0] - steps[:, 1]) / 2, clusters)

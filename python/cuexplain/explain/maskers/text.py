@@ -150,7 +150,8 @@ class Tokens(Parts):
         return Hierarchy.by_splitting(len(self), split)
 
     def masked(self, kept: np.ndarray) -> list[str]:
-        chosen, width = (kept[:, self._owners] != self._stands_in).tobytes(), len(self._choices)
+        chosen = (kept.take(self._owners, axis=1) != self._stands_in).tobytes()
+        width = len(self._choices)
         rows = (chosen[start : start + width] for start in range(0, len(chosen), width))
         return ["".join(itertools.compress(self._choices, row)) for row in rows]
 
