@@ -85,7 +85,8 @@ def summary_plot(
         if plot_type in ("violin", "layered_violin"):
             axes = plots.violin(source, max_display=count, order=order, **style)
         else:
-            axes = plots.beeswarm(source, count, order, **{"log_scale": use_log_scale} | style)
+            style.setdefault("log_scale", use_log_scale)
+            axes = plots.beeswarm(source, count, order, **style)
     if isinstance(plot_size, (tuple, list)) and ax is None:
         axes.figure.set_size_inches(plot_size)
     return canvas.finish(axes, ax, show, None, axis_color)
@@ -307,7 +308,8 @@ def multioutput_decision_plot(
     lines = Explanation(
         np.moveaxis(row.values, -1, 0), bases, None, row.feature_names, axes=("row", *row.axes[:-1])
     )
-    return decision_plot(lines, **{"new_base_value": float(bases.mean())} | style)
+    style.setdefault("new_base_value", float(bases.mean()))
+    return decision_plot(lines, **style)
 
 
 def group_difference_plot(

@@ -228,7 +228,7 @@ def _apply(function: str | np.ufunc, *operands: Any) -> Explanation:
         function = getattr(e.device.xp, name)
     assert not isinstance(function, str)
     values, bases = zip(*(_operand(operand, e) for operand in operands), strict=True)
-    changes = _NO_ERRORS | {"values": function(*values), "base_values": None}
+    changes: dict[str, Any] = _NO_ERRORS | {"values": function(*values), "base_values": None}
     if changes["values"].shape != e.values.shape:
         raise InputError(f"The operand must fit values of shape {e.shape}, not enlarge them.")
     is_linear = name in ("add", "subtract", "multiply", "divide", "negative")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,10 +43,10 @@ class Trend:
         numbers: np.ndarray,
         field: Field,
         contributions: np.ndarray,
-        weights: np.ndarray | None = None,
+        sample_weight: np.ndarray | None = None,
         most_bins: int = 10,
     ) -> Trend:
-        weights = np.ones(len(numbers)) if weights is None else weights
+        weights: Any = np.ones(len(numbers)) if sample_weight is None else sample_weight
         known = np.isfinite(numbers) & (weights > 0)
         numbers, values, weights = numbers[known], contributions[known], weights[known]
         distinct, codes, counts = np.unique(numbers, return_inverse=True, return_counts=True)
@@ -56,7 +57,8 @@ class Trend:
             bins = _runs(counts, max(LEAST_ROWS, len(numbers) // most_bins))[codes]
         bin_of_row = np.full(len(known), -1)
         bin_of_row[known] = bins
-        numbers, values, weights, bins = (a[bins >= 0] for a in (numbers, values, weights, bins))
+        kept = bins >= 0
+        numbers, values, weights, bins = numbers[kept], values[kept], weights[kept], bins[kept]
         mass = np.bincount(bins, weights)
         means = np.bincount(bins, weights * values) / mass
         centres = (

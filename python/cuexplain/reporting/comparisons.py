@@ -29,7 +29,7 @@ def groups(
     if label is None and e.size("output") == 2:
         label = e.output_labels[1]
     result = group_differences(e, by, output=label, weights=weights)
-    span = abs(result.gaps).max() or None
+    span = float(abs(result.gaps).max()) or None
     head = ["Group", "Rows", "Gap", "95% interval"]
     lines = [
         [wording.cell(g), markup.count(n)] for g, n in zip(result.groups, result.sizes, strict=True)

@@ -190,9 +190,10 @@ def settings(model: Model) -> str:
     estimator = model.final.estimator
     if not hasattr(estimator, "get_params"):
         return ""
-    defaults = {}
+    defaults: dict[str, Any] = {}
     for owner in type(estimator).__mro__[::-1]:
-        defaults |= {k: p.default for k, p in inspect.signature(owner.__init__).parameters.items()}
+        if inspect.isfunction(constructor := vars(owner).get("__init__")):
+            defaults |= {k: p.default for k, p in inspect.signature(constructor).parameters.items()}
     given = estimator.get_params(deep=False).items()
     simple = [(k, v) for k, v in given if isinstance(v, (bool, int, float, str)) and v == v]
     return ", ".join(f"{k}={v!r}" for k, v in simple if v != defaults.get(k))

@@ -106,7 +106,7 @@ def importance(given: Attributions, max_display: int) -> Html:
 
 
 def effects(evidence: Evidence, given: Attributions, label: Any, count: int) -> Html | None:
-    trends = {}
+    trends: dict[int, Trend] = {}
     for position in descending(given.mean_abs)[: 3 * count]:
         trend = _trend(given, position, 20)
         if trend and len(trends) < count and len(trend.means) > 1 and not _is_identifier(trend):

@@ -50,7 +50,8 @@ def facts(items: Mapping[str, Any]) -> Html:
 
 def table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> Html:
     """The first cell of each row names it."""
-    kinds = [{Number: "number", Html: "wide"}.get(type(cell), "") for cell in rows[0]]
+    styles: dict[type, str] = {Number: "number", Html: "wide"}
+    kinds = [styles.get(type(cell), "") for cell in rows[0]]
     titles = (tag("th", title, css=css) for title, css in zip(head, kinds, strict=True))
     lines = (
         tag(

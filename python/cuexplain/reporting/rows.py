@@ -52,7 +52,7 @@ def _by_label(source: Explanation, rows: Any) -> np.ndarray:
     if is_known.all():  # every row with such a label, in the order asked for
         rank = positions_in(labels, dict.fromkeys(wanted))
         return np.flatnonzero(rank >= 0)[np.argsort(rank[rank >= 0], kind="stable")]
-    are_positions = all(isinstance(key, numbers.Integral) and 0 <= key < count for key in wanted)
+    are_positions = all(isinstance(key, (int, np.integer)) and 0 <= key < count for key in wanted)
     if are_positions and (isinstance(rows, range) or not is_known.any()):
         return np.array(wanted, np.intp)
     unknown = [key for key, known in zip(wanted, is_known, strict=True) if not known]
