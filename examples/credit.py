@@ -1,134 +1,130 @@
-"""Every effect, importance and local method on loans whose mechanism is known.
+"""A lender's model, from training to the files that its review needs. The loans are synthetic.
 
-Run it from the repository's root with ``python -m examples.credit``.
+Run it from the repository's root with ``python -m examples.credit [FOLDER]``. It writes six
+pictures, the declined applicants' reason codes and a validation report.
 """
 
 from __future__ import annotations
 
+import sys
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+import matplotlib.pyplot as plt
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import cuexplain
+from cuexplain import plots
 
 if __package__:
-    from examples.credit_data import make_credit
+    from examples.credit_data import make_applications
 else:  # run as a file
-    from credit_data import make_credit
+    from credit_data import make_applications
+
+LEAST_CHANCE = 0.65  # of repayment, for a loan to be approved
+CODES = {
+    "income": ("R01", "Income is too low for the amount"),
+    "amount": ("R01", "Income is too low for the amount"),
+    "utilization": ("R02", "Too much of the available credit is in use"),
+    "late_payments": ("R03", "Recent late payments"),
+    "account_age": ("R04", "Credit history is too short"),
+    "employment": ("R05", "Length of employment"),
+    "home": ("R06", "Housing status"),
+}
 
 
-def show(title: str, result: Any) -> Any:
-    print(f"\n== {title}\n{result}")
-    return result
+def train(estimator: Any, X: pd.DataFrame, y: pd.Series) -> Any:
+    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    encoder = OneHotEncoder(sparse_output=False), ["employment", "home"]
+    columns = make_column_transformer(encoder, remainder=numbers)
+    return make_pipeline(columns, estimator).fit(X, y)
 
 
-def by_name(importance: Any) -> dict[str, float]:
-    return dict(zip(importance.feature_names, importance.importances_mean, strict=True))
+def main(folder: Path = Path("credit-review"), n_rows: int = 12_000) -> None:
+    folder.mkdir(exist_ok=True)
 
+    def save(name: str, ax: Any) -> None:
+        ax.figure.savefig(folder / f"{name}.png", dpi=120)
+        plt.close(ax.figure)
 
-def effects(model: Any, X: pd.DataFrame) -> None:
-    curves = cuexplain.partial_dependence(model, X, "utilization", kind="both", centered=True)
-    show("Risk rises with utilization, but not equally for everyone", curves)
-    rise = curves.individual[:, -1]
-    assert curves.average[-1] > 0.25
-    assert rise[X["late_payments"] == 2].mean() > rise[X["late_payments"] == 0].mean() + 0.15
+    # The region is no input of the model. It is kept to compare groups.
+    X = make_applications(n_rows)
+    y, region = X.pop("outcome"), X.pop("region")
+    old, new = X[: n_rows * 2 // 3], X[n_rows * 2 // 3 :]
+    boosted = GradientBoostingClassifier(n_estimators=80, min_samples_leaf=30, random_state=0)
+    model = train(boosted, old, y[old.index])
 
-    pair = cuexplain.partial_dependence(
-        model, X, ("utilization", "late_payments"), grid=([0.15, 0.7], [0, 2]), response="raw"
+    # 1. What drives the model? The values are of the table's own columns, not the encoded ones.
+    background = cuexplain.sample(old, 100)
+    explainer = cuexplain.TreeExplainer(model, background)
+    e = explainer(new)
+    print(e.summary(), end="\n\n")
+    save("1-drivers", plots.beeswarm(e, show=False))
+    save("2-interaction", plots.scatter(e[:, "utilization"], color=e, show=False))
+
+    # 2. Whom does it decline, and for which reasons?
+    pipeline = cuexplain.ExplanationPipeline(
+        explainer, labels=["decline", "approve"], threshold=LEAST_CHANCE, codes=CODES
     )
-    show("Late payments weigh more at high utilization", pair.to_frame())
-    (low_clean, low_late), (high_clean, high_late) = pair.average
-    assert high_late - high_clean > low_late - low_clean + 0.5
+    decisions = pipeline.reason_codes(new, top=3)
+    declined = decisions[decisions["decision"] == "decline"]
+    declined.to_csv(folder / "declined.csv", index_label="id")
+    print(f"{len(declined):,} of {len(new):,} are declined, first of all for:")
+    print(declined["wording_1"].value_counts().to_string(header=False), end="\n\n")
 
-    income, spending = (
-        show(
-            f"Accumulated local effects of {name}",
-            cuexplain.accumulated_local_effects(model, X, name),
-        )
-        for name in ("income", "spending")
+    # 3. What can one of them do about it, in round steps and with two changes at most?
+    who = (declined["score"] - 0.5).abs().idxmin()
+    print(who, pipeline.explain(new.loc[[who]], audience="business", top=2)[0]["summary"])
+    save("3-applicant", plots.waterfall(e[new.index.get_loc(who)], title=who, show=False))
+    advice = cuexplain.CounterfactualExplainer(
+        model,
+        old,
+        immutable=["late_payments", "account_age", "employment", "home"],
+        directions={"amount": "decrease", "utilization": "decrease", "income": "increase"},
+        steps={"amount": 500, "utilization": 0.05, "income": 1000},
+        costs={"income": 3},
+        max_changes=2,
     )
-    assert income.average[0] > 0 > income.average[-1]
-    assert np.ptp(income.average) > 2 * np.ptp(spending.average)
+    print(advice(new.loc[[who]], target=(LEAST_CHANCE, 1), k=2)[0], end="\n\n")
 
+    # 4. Do the regions fare alike? Income carries a gap that the model was never told of.
+    gap = cuexplain.group_differences(e, by=region[new.index])
+    print(gap, end="\n\n")
+    save("4-regions", plots.differences(gap, show=False))
 
-def importance(train: tuple[Any, Any], test: tuple[Any, Any]) -> None:
-    forest = RandomForestClassifier(40, random_state=0).fit(*train)
-    impurity = by_name(show("Impurity overrates noise", cuexplain.impurity_importance(forest)))
-    assert impurity["noise_continuous"] > max(0.08, 4 * impurity["noise_binary"])
+    # 5. Where would a plain logistic regression decide otherwise?
+    challenger = train(LogisticRegression(), old, y[old.index])
+    second = cuexplain.LinearExplainer(challenger, background)(new)
+    comparison = cuexplain.compare(e, second, names=("boosted", "logistic"))
+    print(comparison, comparison.rows(3).to_string(), sep="\n", end="\n\n")
+    save("5-challenger", plots.bar({"boosted": e, "logistic": second}, show=False))
+    models = {"boosted": model, "logistic": challenger}
+    curves = {name: cuexplain.partial_dependence(m, new, "income") for name, m in models.items()}
+    save("6-income", plots.effect(curves, show=False))
 
-    alone = cuexplain.permutation_importance(forest, *test, scoring="roc_auc")
-    alone = by_name(show("Permutation on held-out rows does not", alone))
-    assert abs(alone["noise_continuous"]) < 0.05 * alone["utilization"]
-
-    groups = cuexplain.correlated_groups(train[0])
-    assert groups == {"income + spending": ["income", "spending"]}
-    together = cuexplain.permutation_importance(forest, *test, scoring="roc_auc", groups=groups)
-    together = by_name(show("Correlated columns cover for each other", together))
-    assert together["income + spending"] > max(alone["income"], alone["spending"])
-
-    linear = make_pipeline(StandardScaler(), LogisticRegression())
-    alone, together = (
-        cuexplain.drop_column_importance(
-            linear, *train, *test, scoring="roc_auc", groups=chosen, n_jobs=1
-        )
-        for chosen in (None, groups)
+    # 6. One file for the reviewer, in which the declined applicants can be looked up.
+    path = cuexplain.report(
+        e,
+        folder / "report.html",
+        model=model,
+        y=y[new.index],
+        by=region[new.index],
+        reference=explainer(old),
+        rows=declined.index,
+        title="Personal loans: repayment model",
+        notes={
+            "Purpose": f"Approves loans with a {LEAST_CHANCE:.0%} chance of repayment or more.",
+            "Data": f"Trained on {len(old):,} synthetic loans; reviewed on {len(new):,} others.",
+        },
     )
-    show("A refitted model makes do with spending when income is gone", alone)
-    assert by_name(together)["income + spending"] > 3 * by_name(alone)["income"]
-
-    odds = cuexplain.coefficients(linear.fit(*train), train[0]).to_frame().set_index("feature")
-    odds = show("Odds ratios for one standard deviation", odds["odds_ratio"])
-    assert odds["utilization"] > 1.5
-    assert odds["income"] < 0.7
-    assert 0.9 < odds["noise_continuous"] < 1.1
-
-
-def surrogate(model: Any, X: pd.DataFrame) -> None:
-    tree = show("A small tree that imitates the model", cuexplain.surrogate_tree(model, X, 3))
-    assert tree.fidelity > max(0.8, tree.baseline_fidelity + 0.1)
-    assert "noise" not in str(tree)
-
-
-def local(model: Any, data: pd.DataFrame, X: pd.DataFrame) -> None:
-    """Why one risky applicant is refused, and what would change that."""
-    risk = model.predict_proba(X)[:, 1]
-    applicant = X.iloc[[int(abs(risk - 0.8).argmin())]]
-    show("One applicant", applicant.to_string())
-
-    lime = cuexplain.LimeExplainer(model, data, nsamples=2000)(applicant)
-    weights = np.reshape(lime.values[0], (X.shape[1], -1))[:, -1]
-    weights = show(f"LIME, R² {np.ravel(lime.scores)[-1]:.2f}", pd.Series(weights, X.columns))
-    assert weights.abs().idxmax() in ("utilization", "late_payments", "income")
-
-    anchor = show("Anchor", cuexplain.AnchorExplainer(model, data, precision=0.9)(applicant)[0])
-    assert anchor.covers(applicant).all()
-    assert model.predict(X[anchor.covers(X)]).mean() > 0.85
-
-    fixed = ["late_payments", "account_age", "noise_continuous", "noise_binary"]
-    explainer = cuexplain.CounterfactualExplainer(
-        model, data, immutable=fixed, directions={"income": "increase"}
-    )
-    changed = show("Counterfactuals", explainer(applicant, 0, k=2)[0]).rows
-    assert len(changed) > 0
-    assert not model.predict(changed).any()
-    assert (changed[fixed].to_numpy() == applicant[fixed].to_numpy()).all()
-    assert changed["income"].min() >= applicant["income"].item()
-
-
-def main() -> None:
-    X, y = make_credit(8000)
-    train, test = (X[:5000], y[:5000]), (X[5000:], y[5000:])
-    model = HistGradientBoostingClassifier(max_iter=60, max_depth=3, random_state=0).fit(*train)
-    effects(model, test[0])
-    importance(train, test)
-    surrogate(model, test[0])
-    local(model, train[0], test[0])
+    print(f"Open {path.resolve()}")
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(Path, sys.argv[1:2]))

@@ -56,7 +56,9 @@ def as_html(e: Explanation, title: str) -> str | None:
     if len(order) > _FEATURES_SHOWN:
         notes.append(f"{len(order) - _FEATURES_SHOWN:,} smaller features are not listed.")
     if not has_rows and e.encoded is not None and isinstance(e.base_values, numbers.Real):
-        base, total = (wording.number(x, span) for x in float(e.base_values) + np.array([0, values.sum()]))
+        base, total = (
+            wording.number(x, span) for x in float(e.base_values) + np.array([0, values.sum()])
+        )
         notes.append(f"Base value {base}, total {total}.")
     heads = ("Direction", "Mean absolute") if has_rows else ("Value", "Contribution")
     head = (

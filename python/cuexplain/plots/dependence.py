@@ -91,7 +91,7 @@ def scatter(
             axes.plot(*curves[position], color=canvas.series_color(place + 1), label=name)
         if overlay:
             wording.literal(*axes.legend(frameon=False, fontsize="small").get_texts())
-        canvas.label(axes, y=ylabel or wording.wrapped(given.axis_label, 34))
+        canvas.label(axes, y=ylabel or wording.wrapped(given.axis_label, 42))
     canvas.finish(panels[0], ax, show, title, axis_color)
     return panels[0] if len(panels) == 1 else np.array(panels)
 
@@ -209,6 +209,8 @@ def _draw_by_feature(
     shade = {"cmap": canvas.low_to_high(cmap), "vmin": low, "vmax": high}
     drawn = ax.scatter(x, y, c=np.clip(numbers, low, high), **shade, **dots)
     bar = canvas.color_bar(ax, drawn, wording.short(paint.name, 36) + unit)
+    if paint.field.kind == "integer":
+        bar.locator = canvas.library("ticker").MaxNLocator(6, integer=True)
     if encodings.is_date(paint.field.time_dtype):
         encodings.date_ticks(bar.ax.yaxis, low, high)
     if keys:
