@@ -24,13 +24,12 @@ from cuexplain.core.errors import InputError, require
 from cuexplain.core.files import Access
 from cuexplain.data.frames import make_frame
 from cuexplain.data.players import Players, find_column
-from cuexplain.data.rows import per_row, row_weights
+from cuexplain.data.rows import row_weights
 from cuexplain.data.schema import Field, Schema, cell_values
 from cuexplain.data.table import SparseTable, Table, as_table, default_names
 from cuexplain.explain import notebook, storage
 from cuexplain.explain.operations import Deferred, Operations
 from cuexplain.models.links import Link
-from cuexplain.models.output import find_output
 
 _PER_PREDICTION = ("base_values", "scores", "completeness_error")
 
@@ -291,47 +290,6 @@ class Explanation(Operations):
         count = len(np.arange(len(self))[self._positions("row", rows)])
         are_arrays = all(getattr(k, "dtype", np.dtype(bool)).kind in "iu" for k in (rows, outputs))
         return len(outputs) == count and (are_arrays or count > self.size("output"))
-
-    @manages_device
-    def predicted(self, classes: Any = None) -> Explanation:
-        """Each row's values for its own class, without an output axis.
-
-        Parameters
-        ----------
-        classes : array-like, optional
-            A class label for each row, such as ``model.predict(X)``. By default the class with
-            the highest total.
-
-        Returns
-        -------
-        Explanation
-
-        Examples
-        --------
-        >>> e = Explanation([[[1.0, -1.0]], [[-2.0, 2.0]]], [0.0, 0.0], output_names=["a", "b"])
-        >>> e.predicted().values.tolist(), e.predicted(["b", "b"]).values.tolist()
-        ([[1.0], [2.0]], [[-1.0], [2.0]])
-        """
-        if self.axes[:1] + self.axes[-1:] != ("row", "output"):
-            raise InputError(f"This needs rows and several outputs, but the axes are {self.axes}.")
-        if classes is None:
-            totals = self.values.reshape(len(self), -1, self.size("output")).sum(axis=1)
-            totals = totals if self.base_values is None else totals + self.base_values
-            return self._own_outputs(totals.argmax(axis=1), "predicted")
-        labels = per_row(classes, len(self), "classes").tolist()
-        place = {label: find_output(self.output_labels, label) for label in set(labels)}
-        return self._own_outputs(np.array([place[label] for label in labels], np.intp), "own")
-
-    def _own_outputs(self, positions: Any, which: str) -> Explanation:
-        key = (np.arange(len(self)), ..., positions)
-        arrays = {name: vars(self)[name] for name in ("values", "error_std", *_PER_PREDICTION)}
-        return self.replaced(
-            **{name: array[key] for name, array in arrays.items() if array is not None},
-            axes=self.axes[:-1],
-            output_names=None,
-            classes=None,
-            scale=f"{self.scale} of the row's {which} class",
-        )
 
     def _positions(self, axis: str, key: Any) -> Any:
         if isinstance(key, (slice, numbers.Integral)):

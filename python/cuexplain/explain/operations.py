@@ -10,8 +10,10 @@ import numpy as np
 
 from cuexplain.core.device import array_module, is_device_array, manages_device, to_host
 from cuexplain.core.errors import InputError, check_count, listing
+from cuexplain.data.rows import per_row
 from cuexplain.explain import ordering
 from cuexplain.explain.cohorts import Cohorts, split
+from cuexplain.models.output import find_output
 
 if TYPE_CHECKING:
     from cuexplain.explain.explanation import Explanation
@@ -170,6 +172,50 @@ class Operations:
         for name in set(gone) - {"position"}:
             changes["index" if name == "row" else f"{name}_names"] = None
         return e.replaced(**changes)
+
+    @manages_device
+    def predicted(self, classes: Any = None) -> Explanation:
+        """Each row's values for its own class, without an output axis.
+
+        Parameters
+        ----------
+        classes : array-like, optional
+            A class label for each row, such as ``model.predict(X)``. By default the class with
+            the highest total.
+
+        Returns
+        -------
+        Explanation
+
+        Examples
+        --------
+        >>> from cuexplain import Explanation
+        >>> e = Explanation([[[1.0, -1.0]], [[-2.0, 2.0]]], [0.0, 0.0], output_names=["a", "b"])
+        >>> e.predicted().values.tolist(), e.predicted(["b", "b"]).values.tolist()
+        ([[1.0], [2.0]], [[-1.0], [2.0]])
+        """
+        e = self._whole
+        if e.axes[:1] + e.axes[-1:] != ("row", "output"):
+            raise InputError(f"This needs rows and several outputs, but the axes are {e.axes}.")
+        if classes is None:
+            totals = e.values.reshape(len(e), -1, e.size("output")).sum(axis=1)
+            totals = totals if e.base_values is None else totals + e.base_values
+            return e._own_outputs(totals.argmax(axis=1), "predicted")
+        labels = per_row(classes, len(e), "classes").tolist()
+        place = {label: find_output(e.output_labels, label) for label in set(labels)}
+        return e._own_outputs(np.array([place[label] for label in labels], np.intp), "own")
+
+    def _own_outputs(self, positions: Any, which: str) -> Explanation:
+        e = self._whole
+        key = (np.arange(len(e)), ..., positions)
+        arrays = {name: vars(e)[name] for name in ("values", "base_values", *_NO_ERRORS)}
+        return e.replaced(
+            **{name: array[key] for name, array in arrays.items() if array is not None},
+            axes=e.axes[:-1],
+            output_names=None,
+            classes=None,
+            scale=f"{e.scale} of the row's {which} class",
+        )
 
     def sample(self, max_samples: int, replace: bool = False, random_state: int = 0) -> Explanation:
         """Up to ``max_samples`` random entries of the first axis: the ones that shap would draw."""

@@ -204,7 +204,8 @@ def explanation_of(
     source: Any, data: Any = None, names: Sequence[Any] | None = None, base: Any = None
 ) -> Explanation:
     """A host ``Explanation`` from ours, shap's, an array, or a list with an array per class."""
-    if names is None and isinstance(data, list) and all(isinstance(name, str) for name in data):
+    is_list = isinstance(data, list) or type(data).__name__ == "Index"
+    if names is None and is_list and all(isinstance(name, str) for name in data):
         data, names = None, data  # shap takes names in the place of the table
     if base is not None and np.size(base) == 1:
         base = to_host(base).item()
@@ -272,19 +273,23 @@ def _from_array(values: Any, data: Any, base: Any) -> Explanation:
         )
     axes: tuple[str, ...] | None = None
     if array.ndim == 3 and not per_class:
-        head = array[:100]
-        is_square = array.shape[1] == array.shape[2] > 1 and head.any()
-        slack = 1e-4 * abs(head).max(initial=0)
-        mirrored = is_square and np.allclose(head, head.swapaxes(1, 2), rtol=0, atol=slack)
-        axes = ("row", "feature", "partner" if mirrored else "output")
+        axes = ("row", "feature", _last_axis(array[:100]))
     elif array.ndim == 2 and data is not None and as_table(data).is_row and len(array) > 1:
-        axes = ("feature", "output")
+        axes = ("feature", _last_axis(array[None]))
     try:
         base = None if base is None else to_host(base)
         result = Explanation(array, base, None, None if names is None else list(names), axes=axes)
     except ValueError as error:
         raise InputError(f"These arguments do not fit values of {array.shape}: {error}") from None
     return result if data is None else _with_data(result, data)
+
+
+def _last_axis(rows: np.ndarray) -> str:
+    """Matrices of interactions are symmetric, which those of features by outputs are not."""
+    is_square = rows.shape[1] == rows.shape[2] > 1 and rows.any()
+    slack = 1e-4 * abs(rows).max(initial=0)
+    is_mirrored = is_square and np.allclose(rows, rows.swapaxes(1, 2), rtol=0, atol=slack)
+    return "partner" if is_mirrored else "output"
 
 
 def output_position(labels: Sequence[Any], output: Any) -> int:

@@ -146,6 +146,7 @@ def violin(
     order: Any = None,
     sort: bool = True,
     plot_type: str = "violin",
+    layered_violin_max_num_bins: int | None = None,
     color: Any = None,
     cmap: Any = None,
     alpha: float = 1.0,
@@ -161,7 +162,8 @@ def violin(
     """The density of each feature's contributions over all rows, coloured by its mean value there.
 
     ``features`` and ``feature_names`` go with a bare array of values. ``color`` is one colour or a
-    colour map. Both of shap's ``plot_type``s, "violin" and "layered_violin", give this plot.
+    colour map. Both of shap's ``plot_type``s, "violin" and "layered_violin", give this plot, whose
+    colour is continuous whatever ``layered_violin_max_num_bins`` is.
     """
     from scipy.ndimage import gaussian_filter1d
 
