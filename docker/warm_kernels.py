@@ -8,6 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 from xgboost import XGBRegressor
 
 import cuexplain
+from cuexplain.kernels.cpu import fill
 
 X = np.random.default_rng(0).normal(size=(2000, 12))
 y = (X[:, 0] * X[:, 1] + np.sin(X).sum(axis=1) > 0).astype(int)
@@ -16,6 +17,8 @@ models = [
     LGBMClassifier(n_estimators=5, verbose=-1).fit(X, y),
     RandomForestClassifier(3, random_state=0).fit(X, y),
 ]
+for tables in (fill.PATH_KERNELS, fill.BACKGROUND_KERNELS):
+    tables.do_without(np.inf)  # or these small jobs would not compile them
 # Kernels are compiled for each dtype, and few rows take other kernels than many.
 for model, rows in itertools.product(models, (X, X.astype(np.float32))):
     for background in (None, rows[:100]):
@@ -23,6 +26,8 @@ for model, rows in itertools.product(models, (X, X.astype(np.float32))):
         for count in (1, len(rows)):
             explainer(rows[:count])
         explainer(np.asfortranarray(rows))
-        explainer.shap_interaction_values(rows[:200])
+        explainer(np.tile(rows, (50, 1)))  # enough for tables
+        for count in (200, len(rows)):
+            explainer.shap_interaction_values(rows[:count])
     summary = cuexplain.kmeans(rows, 5)
     cuexplain.KernelExplainer(model, summary, device="cpu", silent=True)(rows[:2])

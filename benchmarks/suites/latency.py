@@ -26,6 +26,10 @@ import numpy, xgboost, {0}
 model = xgboost.Booster(model_file="model.ubj")
 {0}.TreeExplainer(model).shap_values(numpy.load("rows.npy"))
 """
+_START_FROM_FILE = """
+import numpy, {0}
+{0}.TreeExplainer("model.ubj").shap_values(numpy.load("rows.npy"))
+"""
 
 
 def mean_time(work: Any, calls: int) -> float:
@@ -47,6 +51,7 @@ def memory_cap(more_bytes: int) -> Iterator[None]:
 
 
 def run(quick: bool = False) -> Iterator[Result]:
+    import pandas
     import polars
     import shap
 
@@ -57,7 +62,13 @@ def run(quick: bool = False) -> Iterator[Result]:
     times = (
         1e6 * mean_time(functools.partial(side, X[:1]), 200) for side in (ready.shap_values, peer)
     )
-    yield Result("One row on a ready explainer, XGBoost 100 x depth 6", "XGBoost", *times, 2, "µs")
+    yield Result("One row on a ready explainer, XGBoost 100 x depth 6", "XGBoost", *times, 10, "µs")
+
+    stumps = models.fit("LightGBM", X, y, 200, 2)
+    explainers = (cuexplain.TreeExplainer(stumps, n_jobs=1), shap.TreeExplainer(stumps))
+    for kind, row in {"an array": X[:1], "a frame": pandas.DataFrame(X[:1])}.items():
+        times = (1e6 * mean_time(functools.partial(e.shap_values, row), 200) for e in explainers)
+        yield Result(f"One row of {kind}, 200 LightGBM stumps", "shap", *times, 1, "µs")
 
     loans, rate = data.loans()
     for family in ("XGBoost", "LightGBM"):
@@ -75,17 +86,19 @@ def run(quick: bool = False) -> Iterator[Result]:
         model.save_model(Path(folder, "model.ubj"))
         np.save(Path(folder, "rows.npy"), X[:100])
 
-        def start(package: str, **variables: str) -> None:
-            command = [sys.executable, "-c", _START.format(package)]
+        def start(package: str, program: str = _START, **variables: str) -> None:
+            command = [sys.executable, "-c", program.format(package)]
             subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)
 
         start("cuexplain")  # fills the cache of compiled kernels
         ours, theirs = (
             timed(functools.partial(start, name), 5)[0] for name in ("cuexplain", "shap")
         )
-        yield Result("New process: import, load a model, explain 100 rows", "shap", ours, theirs, 1)
+        yield Result("New process: import, load a model, explain 100 rows", "shap", ours, theirs, 2)
+        ours = timed(functools.partial(start, "cuexplain", _START_FROM_FILE), 3)[0]
+        yield Result("The same from the file's path, without XGBoost", "shap", ours, theirs, 2)
         first = timed(functools.partial(start, "cuexplain", NUMBA_CACHE_DIR=folder), 0)[0]
-        yield Result("The same with nothing compiled yet", "limit", first, 10, 1)
+        yield Result("New process with nothing compiled yet", "limit", first, 10, 1)
 
     native = models.fit("XGBoost", frame, y, 100, 6)
     explain = cuexplain.TreeExplainer(native, n_jobs=1).shap_values
