@@ -372,7 +372,7 @@ def _arrow_like_series(
     def series(values: Any, dtype: Any = None) -> Any:
         if is_polars:
             return library.Series(key, values, dtype, nan_to_null=to_null)
-        return library.chunked_array([library.array(values, dtype, from_pandas=to_null)])
+        return library.chunked_array([_arrow_array(library, values, dtype, to_null)])
 
     if field.levels is not None and field.time_dtype is None:
         if dtype == nw.Enum and is_polars:
@@ -392,3 +392,13 @@ def _arrow_like_series(
         if not outgrows_null and (plain not in np.sctypeDict or _fits(numbers, np.dtype(plain))):
             native = native.cast(native_dtype)
     return native
+
+
+def _arrow_array(library: Any, values: Any, dtype: Any, nan_to_null: bool) -> Any:
+    """PyArrow 18 cannot build a dictionary of large strings at once."""
+    if dtype is None or not library.types.is_dictionary(dtype):
+        return library.array(values, dtype, from_pandas=nan_to_null)
+    coded = library.array(values, dtype.value_type, from_pandas=nan_to_null).dictionary_encode()
+    fits = len(coded.dictionary) - 1 <= np.iinfo(dtype.index_type.to_pandas_dtype()).max
+    codes = coded.indices.cast(dtype.index_type) if fits else coded.indices
+    return library.DictionaryArray.from_arrays(codes, coded.dictionary, ordered=dtype.ordered)
