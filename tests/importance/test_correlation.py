@@ -11,7 +11,7 @@ from cuexplain import correlated_groups
 
 @pytest.mark.parametrize("gaps", [0, 0.1])
 def test_links_across_blocks_give_the_groups_of_the_whole_matrix(monkeypatch, gaps):
-    monkeypatch.setattr("cuexplain.importance.correlation._COLUMNS_AT_ONCE", 7)
+    monkeypatch.setattr("cuexplain.importance.correlation.COLUMNS_AT_ONCE", 7)
     rng = np.random.default_rng(0)
     chains = rng.normal(size=(80, 4, 10)).cumsum(axis=2).reshape(80, 40)
     X = np.where(rng.random((80, 40)) < gaps, np.nan, rng.permutation(chains, axis=1))

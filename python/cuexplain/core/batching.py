@@ -8,8 +8,9 @@ import functools
 import math
 import numbers
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +28,7 @@ CELLS = 2**21  # numbers in one working array: 16 MiB
 BRIEF_STEPS = 4e8  # of one kernel call: short enough for Ctrl-C and the progress bar
 _SURELY_FITS = 64 * MIB  # asking how much memory there is would slow small calls
 _IS_SILENT = contextvars.ContextVar("is_silent", default=False)
+_POLL_SECONDS = 0.1
 _BAR_DELAY_SECONDS = 1.0
 
 
@@ -79,6 +81,25 @@ def run_threads(
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def interruptibly(function: Callable[..., Result], *arguments: Any) -> Result:
+    """One long call into a library that releases the GIL but does not look for Ctrl-C.
+
+    After Ctrl-C the call ends on its own thread, which does not keep the process alive.
+    """
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="cuexplain", daemon=True).start()
+    while not wait([outcome], _POLL_SECONDS).done:  # on Windows, an endless wait ignores Ctrl-C
+        pass
+    return outcome.result()
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from cuexplain.core.batching import allocate_result, batches
 from cuexplain.data.table import Table
 
 COLUMNS_AT_ONCE = 512
+_PRODUCTS_AT_ONCE = 2**31  # a fraction of a second, as Ctrl-C waits for them
 _LEAST_SHARED_ROWS = 10  # fewer rows with both values known would correlate by chance
 
 
@@ -46,7 +47,10 @@ def spearman(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore", divide="ignore"):
         norms = [np.sqrt(np.einsum("ij,ij->i", ranks, ranks)) for ranks in (first, second)]
         if not any(np.isnan(norm).any() for norm in norms):
-            return abs(first @ second.T) / np.outer(*norms)
+            products = np.zeros((len(first), len(second)))
+            for rows in batches(first.shape[1], _PRODUCTS_AT_ONCE // max(products.size, 1)):
+                products += first[:, rows] @ second[:, rows].T
+            return abs(products) / np.outer(*norms)
         sums = np.zeros((6, len(first), len(second)))
         for rows in batches(first.shape[1], COLUMNS_AT_ONCE**2 // max(sums.shape[1:])):
             x, y = first[:, rows], second[:, rows].T

@@ -19,6 +19,7 @@ from cuexplain.effects.model_on_table import ModelOnTable, as_keys
 from cuexplain.effects.result import Effect
 
 MAX_GRID_POINTS = 1_000_000
+_ROWS_CALLED_BLINDLY = 4096  # before the number of outputs is known
 
 
 @manages_device
@@ -244,6 +245,8 @@ def _from_calls(
     is_kept = np.ones(mixer.width, bool)
     is_kept[columns] = False
     dtype, total, each = narrowest_float(points), None, None
+    if table.n_rows * len(points) > _ROWS_CALLED_BLINDLY:  # batches shrink as outputs grow
+        mixer.predict(mixer.encode(table.rows(slice(0, 1))))
     for part in batches(table.n_rows, mixer.batch_rows):
         matrix = mixer.encode(table.rows(part))
         weights = None if setup.weights is None else device.put(setup.weights[part])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from cuexplain.models.verification import verified_rows
 
 _CURVE_CELLS = 2**17  # of one task, so that the link finds them in the cache
 _COUNTED_TILES = 256  # enough to repay a task's array of counts, few enough for Ctrl-C
+_MOST_GRID_CELLS = 2**24  # of one tile's curves; past this, the model is called in batches
 _ROW_TREES_WORTH_A_THREAD = 500_000
 
 
@@ -38,6 +39,9 @@ class TreeCurves:
         if setup.mixer.device.is_gpu:
             return None
         rows = RankedRows.of(setup.predictor, setup.table, setup.mixer.n_jobs)
+        n_points = max(len(axis.points) for axis in axes)
+        if rows and n_points * max(TILE * len(rows.offset), setup.mixer.width) > _MOST_GRID_CELLS:
+            return None
         curves = rows and TreeCurves(setup, rows)
         return curves if curves and curves._rank_grids(setup, axes) else None
 
@@ -89,10 +93,7 @@ class TreeCurves:
             def count(tiles: slice) -> np.ndarray:
                 return walker.leaf_counts(ranks[tiles], count_of(tiles), plan if varied else None)
 
-            tasks = batches(len(ranks), min(_COUNTED_TILES, fair_share))
-            waves = batches(len(tasks), self._threads)  # so that few arrays of counts are alive
-            counts = (c for wave in waves for c in run_threads(count, tasks[wave], self._threads))
-            return sum(counts, np.zeros(len(plan.leaf_set), np.int64))
+            return self._sum(count, batches(len(ranks), min(_COUNTED_TILES, fair_share)))
 
         if only_counts:
             if ranks is not rows.ranks:
@@ -120,5 +121,13 @@ class TreeCurves:
             return outputs.sum(axis=0).sum(axis=1)
 
         size = min(_CURVE_CELLS // (TILE * n_points * len(rows.offset)), fair_share)
-        totals = run_threads(total, batches(len(ranks), size), self._threads)
-        return np.sum(totals, axis=0) / rows.n_rows
+        return self._sum(total, batches(len(ranks), size)) / rows.n_rows
+
+    def _sum(self, work: Callable[[slice], np.ndarray], tasks: list[slice]) -> np.ndarray:
+        """The sum of the tasks' arrays, of which few are alive at once."""
+        total = work(tasks[0])
+        at_once = self._threads * max(1, _CURVE_CELLS // max(total.size, 1))
+        for wave in batches(len(tasks) - 1, at_once):
+            for part in run_threads(work, tasks[1:][wave], self._threads):
+                total += part
+        return total

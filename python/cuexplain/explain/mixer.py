@@ -33,6 +33,8 @@ from cuexplain.models.witnesses import witness_rows
 _CPU_BATCH = 16 * MIB, 2**16
 _GPU_BATCH = 128 * MIB, 2**19
 
+_OUTPUTS_PER_COLUMN = 4  # no model makes larger arrays from its outputs, so they may take more
+
 _SPARSE_WIDTH = 512  # wider sparse rows are mixed in their stored columns alone
 _ROWS_COMPARED = 256
 
@@ -191,7 +193,8 @@ class Mixer:
     def batch_rows(self) -> int:
         """The most rows that the model gets in one call."""
         most_bytes, most_rows = _GPU_BATCH if self._model_device.is_gpu else _CPU_BATCH
-        return max(1, min(most_rows, most_bytes // (8 * max(1, self.width))))
+        width = max(1, self.width, self.predictor.most_outputs // _OUTPUTS_PER_COLUMN)
+        return max(1, min(most_rows, most_bytes // (8 * width)))
 
     def encode(self, table: Table) -> Array:
         """``table`` as a new dense matrix on :attr:`device`: float32 if it all is, else float64."""
@@ -252,8 +255,9 @@ class Mixer:
         if len(masks) not in (1, n_entries):
             raise InputError(f"There are {len(masks)} masks for {n_entries} entries.")
         mix, xp = kernels.twin("mix", self.device), self.device.xp
-        for rows in batches(len(first), self.batch_rows // max(1, n_entries)):
-            for entries in batches(n_entries, self.batch_rows):
+        batch_rows = self.batch_rows  # which may fall once the model has been called
+        for rows in batches(len(first), batch_rows // max(1, n_entries)):
+            for entries in batches(n_entries, batch_rows):
                 count = entries.stop - entries.start
                 with self.device.active():
                     chosen = masks[entries] if len(masks) > 1 else xp.tile(masks, (count, 1))

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.metrics import r2_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from cuexplain.core.batching import allocate_result, batches, progress
+from cuexplain.core.batching import allocate_result, batches, interruptibly, progress
 from cuexplain.core.device import manages_device, to_host
 from cuexplain.core.errors import InputError, check_count
 from cuexplain.data.columns import positions_in
@@ -199,7 +199,7 @@ def surrogate_tree(
     # scikit-learn stops at a fixed least impurity, so numbers go in on a standard scale.
     centre, unit = (0, 1) if gives_labels else (target.mean(axis=0), target.std(axis=0).max() or 1)
     tree = kind(max_depth=depth, random_state=seed)
-    tree.fit(design[fitted], (target[fitted] - centre) / unit)
+    interruptibly(tree.fit, design[fitted], (target[fitted] - centre) / unit)
     imitated, wanted = tree.predict(design[held]) * unit + centre, target[held]
     answers = tree.tree_.value
     if gives_labels:

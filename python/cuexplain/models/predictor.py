@@ -34,6 +34,8 @@ class Predictor:
         The ``Model``.
     method
         The name of what is called: ``"predict_proba"``, ``"predict"``, ``"margin"`` and so on.
+    most_outputs
+        How many outputs a call may give, as far as the classes and earlier calls tell.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class Predictor:
         if is_gpu_model is None:
             is_gpu_model = model.takes_device_arrays(data is not None and data.device.is_gpu)
         self.is_gpu_model = is_gpu_model
+        self.most_outputs = len(model.classes or ())
 
     def _gives(self, response: str) -> bool:
         if response == "probability" or self.method == "__call__":
@@ -77,7 +80,9 @@ class Predictor:
 
     def __call__(self, rows: Any) -> Array:
         """Finite float64 (rows, outputs), on the device where the model put them."""
-        return as_matrix(self.unchecked(rows), rows.shape[0])
+        outputs = as_matrix(self.unchecked(rows), rows.shape[0])
+        self.most_outputs = max(self.most_outputs, outputs.shape[1])
+        return outputs
 
     def unchecked(self, rows: Any) -> Any:
         """Whatever the model returns, such as class labels."""

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from cuexplain import kernels
-from cuexplain.core.batching import BRIEF_STEPS, MIB, batches, progress, run_threads, thread_count
+from cuexplain.core.batching import (
+    BRIEF_STEPS,
+    CELLS,
+    MIB,
+    allocate_result,
+    batches,
+    progress,
+    run_threads,
+    thread_count,
+)
 from cuexplain.core.device import Array, array_module, to_host
 from cuexplain.core.memo import Memo
 from cuexplain.data.table import Table
@@ -82,13 +91,17 @@ def rank_background(model: CompiledModel, table: Table, n_jobs: int | None) -> n
 
 
 def _sum_background(trees: Trees, ranks: np.ndarray, n_rows: int, n_jobs: int | None) -> np.ndarray:
-    def some(tiles: slice) -> np.ndarray:
+    sums = allocate_result((n_rows, trees.n_outputs), advice="Pass a smaller background.")
+
+    def some(tiles: slice) -> None:
         count = min(n_rows, tiles.stop * TILE) - tiles.start * TILE
-        return sum_trees(trees, ranks[tiles], count)
+        sums[tiles.start * TILE :][:count] = sum_trees(trees, ranks[tiles], count)
 
     tile_steps = 8 * TILE * (trees.depth + 1) * (len(trees.output) + 1)
-    parts = batches(len(ranks), int(BRIEF_STEPS / 4 / tile_steps))
-    return np.concatenate(run_threads(some, parts, n_jobs))
+    most_tiles = CELLS // (TILE * trees.n_outputs + 1)
+    parts = batches(len(ranks), min(int(BRIEF_STEPS / 4 / tile_steps), most_tiles))
+    run_threads(some, parts, n_jobs)
+    return sums  # type: ignore[no-any-return]
 
 
 class BackgroundGame(Game):
@@ -107,10 +120,12 @@ class BackgroundGame(Game):
         super().__init__(model, trees)
         self.ranks, self.weights, self.target, self.budget = ranks, weights, target, budget
         sums = _sum_background(trees, ranks, len(weights), n_jobs)
-        self.margins = sums + self.intercept
         self._mean = weights @ sums + self.intercept
+        self.margins = np.add(sums, self.intercept, out=sums)
         if target is not None and not target.is_loss:
-            self._mean = weights @ target.value(self.margins, None)
+            parts = batches(len(weights), CELLS // trees.n_outputs)
+            means = [weights[part] @ target.value(self.margins[part], None) for part in parts]
+            self._mean = np.sum(means, axis=0)
         self._rows_seen = self._rows_earned = 0
         self._plans, self._kept = Memo(2), Memo(1)
 
