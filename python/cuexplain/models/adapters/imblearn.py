@@ -1,4 +1,4 @@
-"""imbalanced-learn's pipeline, whose samplers do nothing when it predicts."""
+"""imbalanced-learn's pipeline and ensembles, whose samplers do nothing when it predicts."""
 
 from __future__ import annotations
 
@@ -10,8 +10,14 @@ from cuexplain.models.model import Model
 
 
 def adapt(candidate: Any) -> Model | None:
+    if is_a(candidate, "BaseEnsemble"):
+        return Resampled(candidate)
     return Pipeline(candidate) if is_a(candidate, "Pipeline") and predicts(candidate) else None
 
 
 class Pipeline(sklearn.Pipeline):
+    libraries = ("imblearn", "sklearn")
+
+
+class Resampled(sklearn.Estimator):
     libraries = ("imblearn", "sklearn")

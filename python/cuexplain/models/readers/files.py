@@ -1,7 +1,8 @@
 """The libraries' own model files.
 
-XGBoost's and LightGBM's are parsed here, with no need of the library. CatBoost's and Treelite's
-need theirs, whose loaders can crash on a damaged file, so a child process tries it first.
+XGBoost's and LightGBM's are parsed here, with no need of the library. ONNX's need its parser.
+CatBoost's and Treelite's need their library, whose loader can crash on a damaged file, so a child
+process tries it first.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any
 
 from cuexplain.core.errors import CuexplainError, InputError, ModelError, require
 from cuexplain.kernels.nodes import corrupt
-from cuexplain.models.readers import catboost, lightgbm, treelite, ubjson, xgboost
+from cuexplain.models.readers import catboost, lightgbm, onnx, treelite, ubjson, xgboost
 
 _MALFORMED = (
     ArithmeticError,
@@ -63,12 +64,14 @@ def _read(path: str, data: bytes) -> Any:
             return _load_after_trial(path, "json", len(data))
     elif start.startswith(b"CBM1"):
         return _load_after_trial(path, "cbm", len(data))
+    elif data.startswith(b"\x08") and (path.lower().endswith(".onnx") or b"ai.onnx" in data):
+        return onnx.read_bytes(data)
     elif data.startswith(struct.pack("<i", 4)):
         return _load_after_trial(path, "treelite", len(data))
     is_pickle = data[:1] == b"\x80"
     raise ModelError(
         f"{path!r} is {'a pickle, which can run code' if is_pickle else 'not a known model file'}. "
-        "Pass a loaded model, or a file from XGBoost's (.json, .ubj), "
+        "Pass a loaded model, an ONNX file, or a file from XGBoost's (.json, .ubj), "
         "LightGBM's or CatBoost's save_model."
     )
 

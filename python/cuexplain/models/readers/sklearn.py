@@ -36,7 +36,7 @@ _BYTES_PER_LISTED = 140  # at the peak of compiling, for each category that a sp
 
 
 @dataclass
-class _Part:
+class Part:
     """One fitted tree, and how it counts in its ensemble."""
 
     tree: Any  # the estimator's tree_
@@ -69,26 +69,38 @@ def read(model: Any) -> Ensemble:
     if is_a(model, "IsolationForest"):
         return _read_isolation(model)
     if is_a(model, "AdaBoostClassifier"):
-        return _read_adaboost(model)
+        return join(model, *_adaboost(model))
+    if is_a(model, "BaggingClassifier") and is_a(_members(model)[0], "AdaBoostClassifier"):
+        return _read_bagged_adaboost(model)
     if is_a(model, "BaseDecisionTree", "ForestClassifier", "ForestRegressor", "BaseBagging"):
         parts = _averaged(model)
         if not hasattr(model, "classes_"):
-            return _ensemble(model, parts, Link())
-        ensemble = _ensemble(model, parts, Link("probability"))
+            return join(model, parts, Link())
+        ensemble = join(model, parts, Link("probability"))
         ensemble.sums_to_one = ensemble.classes is not None and ensemble.n_outputs > 1
         return ensemble
     raise unsupported(model, "it is not a sum of trees")
 
 
+def _members(model: Any) -> list[Any]:
+    """imbalanced-learn puts a sampler before each, which does nothing when it predicts."""
+
+    def unwrapped(member: Any) -> Any:
+        *before, last = (step for _, step in getattr(member, "steps", [(None, member)]))
+        return member if any(hasattr(step, "transform") for step in before) else last
+
+    return list(map(unwrapped, model.estimators_))
+
+
 def _trees_of(model: Any) -> Sequence[Any]:
-    members = [model] if is_a(model, "BaseDecisionTree") else model.estimators_
+    members = [model] if is_a(model, "BaseDecisionTree") else _members(model)
     for member in members[:1]:
         if not is_a(member, "BaseDecisionTree"):
             raise unsupported(model, f"its members are {type(member).__name__}, not single trees")
     return members
 
 
-def _averaged(model: Any) -> list[_Part]:
+def _averaged(model: Any) -> list[Part]:
     members, parts = _trees_of(model), []
     subsets = getattr(model, "estimators_features_", [None] * len(members))
     for member, columns in zip(members, subsets, strict=True):
@@ -102,13 +114,13 @@ def _averaged(model: Any) -> list[_Part]:
         else:
             value = value[:, 0]
         encoder = member if is_a(model, "BaseBagging") else model
-        parts.append(_Part(member.tree_, value / len(members), columns, encoder=encoder))
+        parts.append(Part(member.tree_, value / len(members), columns, encoder=encoder))
     return parts
 
 
 def _read_boosting(model: Any) -> Ensemble:
     parts = [
-        _Part(member.tree_, member.tree_.value[:, 0] * model.learning_rate, None, output, stage)
+        Part(member.tree_, member.tree_.value[:, 0] * model.learning_rate, None, output, stage)
         for (stage, output), member in np.ndenumerate(model.estimators_)
     ]
     start, n_outputs = model.init_, model.estimators_.shape[1]
@@ -122,13 +134,13 @@ def _read_boosting(model: Any) -> Ensemble:
             model, f"its init, a {type(start).__name__}, is not a constant or a regression tree"
         )
     if not is_classifier:
-        return _ensemble(model, parts, Link(), intercept)
+        return join(model, parts, Link(), intercept)
     link = (
         Link("softmax")
         if n_outputs > 1
         else Link("logistic", 2 if model.loss == "exponential" else 1)
     )
-    return _ensemble(model, parts, link, intercept)
+    return join(model, parts, link, intercept)
 
 
 def _read_isolation(model: Any) -> Ensemble:
@@ -138,8 +150,8 @@ def _read_isolation(model: Any) -> Ensemble:
         tree = member.tree_
         length = tree.compute_node_depths() - 1 + mean_path_length(tree.n_node_samples)
         is_subset = len(columns) != model.n_features_in_
-        parts.append(_Part(tree, length[:, None] / len(members), columns if is_subset else None))
-    return _ensemble(model, parts, Link("none"))
+        parts.append(Part(tree, length[:, None] / len(members), columns if is_subset else None))
+    return join(model, parts, Link("none"))
 
 
 def mean_path_length(rows: Any) -> np.ndarray:
@@ -148,7 +160,7 @@ def mean_path_length(rows: Any) -> np.ndarray:
     return np.where(rows > 2, 2 * (np.log(many - 1) + np.euler_gamma - (many - 1) / many), rows - 1)
 
 
-def _read_adaboost(model: Any) -> Ensemble:
+def _adaboost(model: Any) -> tuple[list[Part], Link]:
     n_classes, parts = len(model.classes_), []
     votes = np.where(np.eye(n_classes), 1, -1 / max(n_classes - 1, 1))
     votes = votes[:, 1:] * 2 if n_classes == 2 else votes * (n_classes > 1)
@@ -156,12 +168,34 @@ def _read_adaboost(model: Any) -> Ensemble:
     for member, weight in zip(_trees_of(model), weights, strict=False):  # it may have stopped early
         winner = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
         value = weight * votes[np.searchsorted(model.classes_, winner)]
-        parts.append(_Part(member.tree_, value, encoder=member))
+        parts.append(Part(member.tree_, value, encoder=member))
     link = Link("logistic") if n_classes == 2 else Link("softmax", 1 / max(n_classes - 1, 1))
-    return _ensemble(model, parts, link)
+    return parts, link
 
 
-def _ensemble(model: Any, parts: list[_Part], link: Link, intercept: Any = None) -> Ensemble:
+def _read_bagged_adaboost(model: Any) -> Ensemble:
+    """Its ``decision_function`` is the mean of its members'. Its probability does not follow."""
+    members, parts = _members(model), []
+    for member, columns in zip(members, model.estimators_features_, strict=True):
+        if len(member.classes_) != len(model.classes_):
+            raise unsupported(model, "one of its members saw only some of the classes")
+        parts += [
+            dataclasses.replace(part, value=part.value / len(members), columns=columns)
+            for part in _adaboost(member)[0]
+        ]
+    return join(model, parts, Link("none"))
+
+
+def join(
+    model: Any,
+    parts: list[Part],
+    link: Link,
+    intercept: Any = None,
+    n_columns: int | None = None,
+    rejects: tuple[Rejected, ...] | None = None,
+) -> Ensemble:
+    """The sum of ``parts``. The last two options are for a model that does not say them itself."""
+
     def joined(name: str, dtype: Any) -> np.ndarray:
         return np.concatenate([getattr(p.tree, name) for p in parts], dtype=dtype, casting="unsafe")
 
@@ -178,16 +212,15 @@ def _ensemble(model: Any, parts: list[_Part], link: Link, intercept: Any = None)
         cover=joined("weighted_n_node_samples", np.float64),
         value=np.concatenate([part.value for part in parts]),
     )
-    rejects: tuple[Rejected, ...] = ("dates", "durations")
-    if not is_a(model, "IsolationForest"):
+    if rejects is None and not is_a(model, "IsolationForest"):
         allows_nan = model.__sklearn_tags__().input_tags.allow_nan
-        rejects += ("infinity",) if allows_nan else ("NaN", "infinity")
+        rejects = ("infinity",) if allows_nan else ("NaN", "infinity")
     inputs = SklearnInputs.plain(
-        model.n_features_in_,
+        n_columns or model.n_features_in_,
         column_names(model),
         levels=_named_columns(model, parts),
         arrays_hold_codes=False,
-        rejects=rejects,
+        rejects=("dates", "durations", *(rejects or ())),
         rounds_integers=True,
     )
     if "split_kind" in fields:
@@ -206,7 +239,7 @@ def _ensemble(model: Any, parts: list[_Part], link: Link, intercept: Any = None)
     )
 
 
-def _named_columns(model: Any, parts: list[_Part]) -> dict[int, np.ndarray]:
+def _named_columns(model: Any, parts: list[Part]) -> dict[int, np.ndarray]:
     """The levels of each column that no tree reads as a number.
 
     The members of a ``Bagging`` encode on their own, and may disagree about a column.
@@ -228,7 +261,7 @@ def _named_columns(model: Any, parts: list[_Part]) -> dict[int, np.ndarray]:
 
 
 def _add_set_splits(
-    model: Any, nodes: Nodes, parts: list[_Part], levels: dict[int, np.ndarray]
+    model: Any, nodes: Nodes, parts: list[Part], levels: dict[int, np.ndarray]
 ) -> None:
     """An unseen category is missing, so each split lists those that go the other way."""
 
