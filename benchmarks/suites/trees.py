@@ -78,6 +78,26 @@ def compare(
         yield Result(f"{case}: float32", "float64", single, ours(), None, "µs/row")
 
 
+def default_catboost(quick: bool) -> Result:
+    from catboost import CatBoostRegressor, Pool
+
+    X, y = (part[: 500 if quick else 50_000] for part in data.flights())
+    text, quiet = list(X.select_dtypes("category")), {"verbose": 0, "allow_writing_files": False}
+    size = {"iterations": 20 if quick else 300, "max_ctr_complexity": 4}  # the default from 200 on
+    model = CatBoostRegressor(cat_features=text, **size, **quiet).fit(X[:10_000], y[:10_000])
+
+    def peer(rows: Any) -> np.ndarray:
+        pool = Pool(rows, cat_features=text, thread_count=1)
+        return model.get_feature_importance(pool, type="ShapValues", thread_count=1)[:, :-1]
+
+    def ours(rows: Any) -> np.ndarray:
+        return cuexplain.TreeExplainer(model, device="cpu", n_jobs=1, silent=True).shap_values(rows)
+
+    check_agreement(ours(X[:50]), peer(X[:50]), 1e-6)
+    times = (timed(functools.partial(side, X), 0)[0] for side in (ours, peer))
+    return Result("CatBoost with combined categories, 50,000 rows", "CatBoost", *times, 10)
+
+
 def run(quick: bool = False) -> Iterator[Result]:
     for case in CASES[:2] if quick else CASES + [LARGE] * bool(os.environ.get("BENCHMARK_LARGE")):
         yield from compare(*case, quick)
@@ -88,6 +108,7 @@ def run(quick: bool = False) -> Iterator[Result]:
         check_agreement(explain(X[:2000]), peer(X[:2000]))
         times = (timed(functools.partial(side, X[:50_000]))[0] for side in (explain, peer))
         yield Result("CatBoost 300 x depth 6, flights, 50,000 rows", "CatBoost", *times, 10)
+        yield default_catboost(quick)
 
 
 def assert_on_gpu(model: Any) -> None:

@@ -76,6 +76,8 @@ def test_a_background_gives_the_exact_values_of_the_columns(seed, device):
     assert_close(explainer.banzhaf_values(X), exact.shapley(worth, True), precision(device))
     want = exact.interactions(worth)
     assert_close(explainer.shap_interaction_values(X), want, precision(device))
+    got = explainer.shap_interaction_values(X, method="shapley-taylor")
+    assert_close(got, exact.taylor(worth), precision(device))
     assert_close(explainer.mean_abs_interactions(X).values, abs(want).mean(0), precision(device))
 
 
@@ -99,10 +101,13 @@ def test_many_rows_threads_and_small_batches_change_nothing(monkeypatch):
 
 def test_probabilities_rescale_each_background_rows_values(device):
     ensemble, predict, X, background = hand_built(3, n_outputs=1, link=Link("logistic"))
+    offsets = np.arange(len(X)) / 2
     games = exact.pair_games(predict, X, background, range(COLUMNS))
+    games += offsets[:, None, None]
     change, tangent = games[-1] - games[0], expit(games[0]) * expit(-games[0])
     slope = np.divide(expit(games[-1]) - expit(games[0]), change, tangent, where=abs(change) > 1e-9)
-    got = TreeExplainer(ensemble, background, "probability", device=device).shap_values(X)
+    explainer = TreeExplainer(ensemble, background, "probability", device=device)
+    got = explainer.shap_values(X, base_margin=offsets)
     assert_close(got, exact.shapley((games * slope).mean(axis=2)), 1e-8)
 
     ensemble, predict, X, background = hand_built(3, n_outputs=3, link=Link("softmax"))
@@ -192,6 +197,13 @@ def test_default_catboost_against_a_background(name):
     assert_close(result.values.sum(axis=1) + result.base_values, worth[-1], 1e-9)
 
 
+def test_the_first_rounds_and_sparse_results_of_default_catboost():
+    model, X = default_catboost("real")
+    worth = exact.background_game(lambda rows: model.predict(rows, ntree_end=9), X, X[:3], range(6))
+    got = TreeExplainer(model, X[:3]).shap_values(X, tree_limit=9, sparse=True)
+    assert_close(got.toarray(), exact.shapley(worth), 1e-9)
+
+
 def test_default_catboost_from_a_file_and_through_explainer(tmp_path):
     model, X = default_catboost("real")
     want = TreeExplainer(model, X).shap_values(X)
@@ -235,6 +247,8 @@ def test_a_pipelines_features_of_a_few_columns(name, device):
     got = explainer.shap_interaction_values(X.iloc[:, ::-1])[:, ::-1, ::-1]
     assert_close(got, exact.interactions(worth), precision(device))
     assert_close(explainer.banzhaf_values(X), exact.shapley(worth, True), precision(device))
+    got = explainer.shap_interaction_values(X, method="shapley-taylor")
+    assert_close(got, exact.taylor(worth), precision(device))
 
 
 def test_a_linear_model_of_products_with_groups(device):

@@ -90,8 +90,8 @@ class LinearTerms:
                 middle = means[feature].T
                 worth = np.column_stack([middle, own[:, feature]]) - self.mean[feature]
                 shares = np.tensordot(worth, _shares(len(players), with_pairs, weighting)[1:], 1)
-                cells = np.ix_(*[players] * (1 + with_pairs))
-                found[:, *cells] += shares[..., None] * linear.coef[feature]
+                cells = (slice(None), *np.ix_(*[players] * (1 + with_pairs)))
+                found[cells] += shares[..., None] * linear.coef[feature]
             values[part] += Device.of(values).put(found)
 
     def _mean_mixes(self, mixes: Mixes, table: Table) -> dict[int, np.ndarray]:

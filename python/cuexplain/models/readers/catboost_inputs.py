@@ -167,7 +167,9 @@ class CatBoostInputs(Inputs):
     def _load_stumps(self) -> Any:
         document = to_document(self.model)
         trees = [{"leaf_values": [0, 1], "leaf_weights": [1, 1], "splits": [t]} for t in self.tests]
-        kept = {key: document[key] for key in ("features_info", "ctr_data") if key in document}
+        kept: dict[str, Any] = {
+            key: document[key] for key in ("features_info", "ctr_data") if key in document
+        }
         return from_document({**kept, "oblivious_trees": trees})
 
 
@@ -248,7 +250,8 @@ def _named(table: Table, position: int) -> tuple[Column, np.ndarray]:
     """A categorical column, and its levels as the text that CatBoost hashes."""
     column = table.column(position).with_levels()
     assert column.levels is not None
-    names, present = [""] * len(column.levels), np.flatnonzero(column.present_levels())
+    names: list[Any] = [""] * len(column.levels)
+    present = np.flatnonzero(column.present_levels())
     for code, level in zip(present.tolist(), column.levels[present].tolist(), strict=True):
         names[code] = level if isinstance(level, (str, bytes)) else _whole_number(level)
     if None in names or (column.values < 0).any():

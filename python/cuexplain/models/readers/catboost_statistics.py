@@ -71,7 +71,7 @@ def statistic_values(statistic: dict[str, Any], table: dict[str, Any], counts: n
     """The statistic of each row of ``counts``, and last that of an unseen key, in float32."""
     kind, target = statistic["ctr_type"], statistic["target_border_idx"]
     check_known(None, "kind of statistic", [kind], ("Borders", "Buckets", *_COUNTS, *_MEANS))
-    counts = np.pad(counts, ((0, 1), (0, 0)))
+    counts = np.vstack([counts, np.zeros(counts.shape[1])])
     if kind in _COUNTS:
         good, total = counts[:, 0], table["counter_denominator"]
     elif kind in _MEANS:

@@ -97,7 +97,7 @@ def _attributes(node: Any) -> dict[str, Any]:
 
 def _input(graph: Any, name: str) -> tuple[int, bool]:
     """The number of columns (0 if it is not stated), and whether they pass through float32."""
-    types = []
+    types: list[int] = []
     for node in reversed(graph.node):  # a graph lists its nodes in order
         if name in node.output:
             if node.op_type not in ("Identity", "Cast"):
@@ -110,8 +110,9 @@ def _input(graph: Any, name: str) -> tuple[int, bool]:
         raise _unsupported("it casts its rows to something other than floats")
     tensor = {own.name: own for own in graph.input}[name].type.tensor_type
     n_columns = tensor.shape.dim[-1].dim_value if tensor.shape.dim else 0
-    return n_columns, _FLOAT in types or (tensor.elem_type == _FLOAT) or (
-        not types and tensor.elem_type != _DOUBLE
+    return n_columns, _FLOAT in (*types, tensor.elem_type) or _DOUBLE not in (
+        *types,
+        tensor.elem_type,
     )
 
 
@@ -236,7 +237,8 @@ def _trees(fields: dict[str, Any], is_single: bool, labels: Any) -> tuple[Nodes,
     threshold[listing] = 0
     nodes = Nodes(
         starts,
-        *children,
+        left=children[0],
+        right=children[1],
         feature=fields["nodes_featureids"][order] * is_split,
         threshold=threshold,
         missing_left=tracks | (mode == _NEQ),
