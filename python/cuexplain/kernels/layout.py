@@ -15,7 +15,8 @@ from cuexplain.kernels.resident import Resident
 class Layout(Resident):
     """Cell ``cells[c]`` of a flat row is the sum of ``signs * slots`` over ``starts[c:c + 2]``.
 
-    The output runs fastest in a flat row. Cells that are not listed are never touched.
+    The output runs fastest in a flat row. Cells that are not listed are never touched. A slot's
+    signs are 1 or -1, divided by the number of players or pairs that share it.
     """
 
     cells: np.ndarray

@@ -38,16 +38,31 @@ def _plan(layout: Layout, n_slots: int, n_outputs: int) -> tuple[_Sums, _Sums]:
     """The sums for the cells, and for the totals, in which the terms of each mixed pair cancel."""
     places = np.repeat(layout.cells, np.diff(layout.starts))
     keys, which = np.unique(places % n_outputs * n_slots + layout.slots, return_inverse=True)
-    net = np.bincount(which, layout.signs, len(keys)).astype(np.int64)
+    net = np.bincount(which, np.sign(layout.signs), len(keys)).astype(np.int64)
     outputs, slots = np.divmod(np.repeat(keys, abs(net)), max(n_slots, 1))
     return _sums(places, layout.slots, layout.signs), _sums(
         outputs, slots, np.repeat(net, abs(net))
     )
 
 
+@dataclass
+class _Shares(Resident):
+    """The kernel only adds and subtracts, so credit that several players share is divided first."""
+
+    of_slot: np.ndarray
+
+    @staticmethod
+    def of(layout: Layout, n_slots: int) -> _Shares | None:
+        shares = np.ones((n_slots, 1))
+        shares[layout.slots, 0] = abs(layout.signs)
+        return None if (shares == 1).all() else _Shares(shares)
+
+
 def scatter(credit: Array, layout: Layout, out: Array, totals: Array) -> None:
     parts, tiles, n_slots, _ = credit.shape
     plans = kept_with(layout, "scatter", lambda: _plan(layout, n_slots, totals.shape[1]))
+    if shares := kept_with(layout, "shares", lambda: _Shares.of(layout, n_slots)):
+        credit = credit * shares.on(Device.of(credit)).of_slot
     for plan, result in zip(plans, (out, totals), strict=True):
         sums = plan.on(Device.of(credit))
         terms = (sums.cells, len(sums.cells), sums.terms)
