@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -75,9 +76,7 @@ class PartsLime(MaskerExplainer):
         sums.add(np.zeros((1, count)), np.zeros((1, len(whole))), of_size[-1:])
         sums.add(np.ones((1, count)), model.background_outputs - whole, of_size[:1])
         for kept, weights in self._samples(of_size, budget - 2):
-            outputs = model.predict(
-                len(kept), lambda batch, kept=kept: kept[batch].take(clusters, 1)
-            )  # type: ignore[misc]
+            outputs = model.predict(len(kept), functools.partial(_by_part, kept, clusters))
             sums.add(~kept, outputs - whole, weights)
         is_crowded = count * surrogates.SAMPLES_PER_TERM > budget and 2**count > budget
         if is_crowded and (self.num_features or count) >= count:
@@ -106,3 +105,7 @@ class PartsLime(MaskerExplainer):
             sizes = 1 + np.searchsorted(ends, points * ends[-1])
             kept = rng.permuted(np.arange(count) < sizes[:, None], axis=1)
             yield kept, np.full(len(kept), ends[-1] / budget)
+
+
+def _by_part(kept: np.ndarray, clusters: np.ndarray, batch: slice) -> np.ndarray:
+    return kept[batch].take(clusters, axis=1)
