@@ -226,7 +226,7 @@ def test_exact(model, options, compare):
     def work():
         explainer = shap.Explainer(model(), X, **options)
         assert type(explainer) is shap.ExactExplainer
-        return explainer(ROWS[:2]), explainer(ROWS[:1].to_numpy())
+        return explainer(ROWS[:2]), explainer(ROWS[:1].to_numpy(), interactions=True)
 
     compare(work)
 

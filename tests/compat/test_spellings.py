@@ -10,6 +10,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import cuexplain as shap
 from cuexplain.core.device import is_device_array, to_host
+from tests.trees import enumeration as exact
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(300, 3)), columns=["a", "b c", "d"])
@@ -141,6 +142,19 @@ def test_output_type_says_where_values_are(kind, cupy):
         values = explainer.shap_values(given)
         assert is_device_array(values) == (output_type == "cupy")
         np.testing.assert_allclose(to_host(values), LINEAR_VALUES, atol=1e-10)
+
+
+def test_shapley_taylor_values_of_any_function(device):
+    def function(Z):
+        return np.column_stack([Z[:, :4].prod(axis=1), np.sin(Z.sum(axis=1))])
+
+    rows, background = RNG.integers(1, 4, (2, 3, 5)).astype(float)
+    explainer = shap.ExactExplainer(function, background, device=device)
+    wanted = exact.taylor(exact.background_game(function, rows, background, range(5)))
+    found = explainer.shap_interaction_values(rows, method="shapley-taylor")
+    np.testing.assert_allclose(found, wanted, atol=1e-10)
+    with pytest.raises(shap.CuexplainError, match="method must be one of"):
+        explainer.shap_interaction_values(rows, method="taylor")
 
 
 def test_hclust_joins_the_columns_that_say_the_same_about_the_label():

@@ -83,8 +83,8 @@ class _Source:
         return self.booster.num_boosted_rounds() if is_xgboost else self.booster.num_trees()
 
     def explainer(self, data: np.ndarray | None, tree_limit: int | None) -> TreeExplainer:
-        booster, limit = self.booster, self.tree_limit if tree_limit is None else tree_limit
-        is_limited = limit is not None and limit > 0
+        booster, limit = self.booster, (self.tree_limit if tree_limit is None else tree_limit) or -1
+        is_limited = limit > 0
         need(self.missing is None or np.isnan(self.missing), "the model has its own missing value")
         if self.library == "xgboost" and is_limited:
             rounds = limit // self.round_size()
@@ -98,7 +98,7 @@ class _Source:
             if is_limited:
                 booster = type(booster)(model_str=booster.model_to_string(num_iteration=limit))
         elif self.library == "catboost":
-            need(limit in (None, -1), "shap takes no tree_limit for CatBoost")
+            need(not is_limited, "shap takes no tree_limit for CatBoost")
         if data is None:
             return TreeExplainer(booster)
         # shap reads a background as bare numbers, and has its own rules for categories among them.

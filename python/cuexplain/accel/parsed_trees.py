@@ -109,7 +109,9 @@ def _build(call: _Call) -> TreeExplainer:
     need(not (call.threshold_types > 0).any(), "the trees that shap parsed split on categories")
     nodes = Nodes(
         np.arange(n_trees + 1) * call.left.shape[1],
-        *(array[:n_trees].flatten() for array in (call.left, call.right, call.features)),
+        left=call.left[:n_trees].flatten(),
+        right=call.right[:n_trees].flatten(),
+        feature=call.features[:n_trees].flatten(),
         threshold=call.thresholds[:n_trees].flatten(),
         missing_left=(call.default == call.left)[:n_trees].ravel(),
         cover=call.cover[:n_trees].flatten(),

@@ -114,6 +114,7 @@ def explanation(explainer: Any, args: tuple[Any, ...], **options: Any) -> Any:
         X, names = X.to_numpy(), list(X.columns)
     need(_is_numeric_array(X) and X.ndim == 2 and len(X), "X is not a dense table of numbers")
     need(names is None or np.ndim(names) == 1, "its feature_names are nested")
+    fields: dict[str, Any]
     if kind is shap.LinearExplainer:
         values, expected = linear_values(explainer, X), explainer.expected_value
         fields = {"main_effects": values.reshape(*X.shape, -1).copy()}
@@ -122,7 +123,7 @@ def explanation(explainer: Any, args: tuple[Any, ...], **options: Any) -> Any:
         labels = getattr(explainer.model, "output_names", None)
         fields = {"output_names": None if labels is None else np.array(labels)}
     return shap.Explanation(
-        values.reshape(X.shape) if values.size == X.size else values,
+        values.reshape(X.shape) if values.size == X.size else values.reshape(*X.shape, -1),
         np.repeat(np.asarray(expected)[None], len(X), axis=0),
         X,
         feature_names=[f"Feature {i}" for i in range(X.shape[1])] if names is None else names,
@@ -147,7 +148,7 @@ def _masked_values(
     need(masker.data.shape[1:] == X.shape[1:], "X and the background differ in width")
     need(is_exact or not error_bounds, "error_bounds=True describes shap's own orders")
     order = kwargs.get("interactions", 1) if is_exact else 1
-    need(order is not True and order in (0, 1), "it asks for interactions")
+    need(order in (0, 1, 2), "it asks for interactions of more than two features")
     count = _count_varying(X, masker.data)
     if max_evals == "auto" or (is_exact and max_evals is None):
         max_evals = 2**count if is_exact else 20 * X.shape[1]
@@ -163,12 +164,17 @@ def _masked_values(
     is_plain = type(wrapper) is shap.models.Model and inspect.ismethod(wrapper.inner_model)
     model = _model(wrapper.inner_model if is_plain else wrapper, getattr(data, "columns", None))
     model, background, link = _linked(explainer, model, data, outputs)
-    ours = _from_structure(model, background) if link == "identity" else None
+    with_pairs = order is True or order == 2
+    algorithms = ("tree",) if with_pairs else ("tree", "linear")
+    ours = _from_structure(model, background, algorithms) if link == "identity" else None
     if ours is None and is_exact:
         ours = ExactExplainer(model, background, link=link)
     elif ours is None:
         ours = PermutationExplainer(model, background, link=link, max_evals=max_evals, seed=_seed())
-    values = ours(rows, silent=silent).values
+    if with_pairs:
+        values = ours.shap_interaction_values(rows, method="shapley-taylor", silent=silent)
+    else:
+        values = ours(rows, silent=silent).values
     return values, np.reshape(ours.expected_value, outputs.shape[1:])
 
 
@@ -196,9 +202,11 @@ def _model(function: Callable[[Any], Any], columns: Any) -> Any:
     return lambda rows: function(rows)
 
 
-def _from_structure(model: Any, background: Background) -> Any:
+def _from_structure(
+    model: Any, background: Background, algorithms: tuple[str, ...] = ("tree", "linear")
+) -> Any:
     """An exact explainer of the model's trees or coefficients, if they add up to its output."""
-    for algorithm in ("tree", "linear") if inspect.ismethod(model) else ():
+    for algorithm in algorithms if inspect.ismethod(model) else ():
         with contextlib.suppress(CuexplainError):
             if as_model(model).is_stock:
                 return Explainer(model, background, algorithm=algorithm)

@@ -18,7 +18,11 @@ from cuexplain.plots.inputs import Attributions, attributions, explanation_of
 __all__ = ["approximate_interactions", "hclust", "potential_interactions", "sample"]
 
 _BINS = 16
-_JOINS = {"single": np.minimum, "complete": np.maximum, "average": lambda a, b: (a + b) / 2}
+_JOINS: dict[str, Any] = {
+    "single": np.minimum,
+    "complete": np.maximum,
+    "average": lambda a, b: (a + b) / 2,
+}
 
 
 def hclust(

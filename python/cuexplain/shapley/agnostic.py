@@ -121,6 +121,7 @@ class AgnosticExplainer(CallingExplainer):
         plan: Callable[[int], Plan],
         silent: bool = False,
         interactions: bool = False,
+        taylor: bool = False,
         with_errors: bool = False,
         base_margin: Any = None,
     ) -> Attributions:
@@ -162,6 +163,7 @@ class AgnosticExplainer(CallingExplainer):
                         with_errors,
                         cells,
                         threads,
+                        taylor,
                     ).solve()
                     own = device.put(players)
                     where = (part, own[:, None], own) if interactions else (part, own)

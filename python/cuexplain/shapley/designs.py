@@ -142,18 +142,22 @@ def complete(n_seats: int) -> Design:
     return Design(n_seats, n_pairs, pack(masks), solver, is_exact=True)
 
 
-def pairwise_values(sums: Array, n_seats: int) -> Array:
+def pairwise_values(sums: Array, n_seats: int, gaps: Array | None = None) -> Array:
     """Half of each pair's Shapley interaction index, as (games, seats, seats), 0 on the diagonal.
 
     ``sums`` holds ``v(S) + v(not S)`` for the empty coalition and then for those of `complete`.
+    With ``gaps``, which holds ``v(S) - v(not S)``, the index is the Shapley-Taylor one.
     """
-    xp = array_module(sums)
+    xp, tilted = array_module(sums), _order_shares(n_seats - 1)[:-1]
+    tilts = xp.asarray(np.append(tilted - tilted[::-1], [0, 0]) / 2)
     shares = xp.asarray(np.append(_order_shares(n_seats - 2), [0, 0]) / 2)
     pairwise = xp.zeros((len(sums), n_seats * n_seats))
     for part in batches(sums.shape[1], _PAIRS_PER_PRODUCT):
         masks = _counted(xp.arange(part.start, part.stop), n_seats).astype(np.int8)
         inside = (masks[:, :, None] + masks[:, None, :]).reshape(len(masks), -1)
         # A pair's weight depends only on how many of the two, and how many others, are members.
-        weights = shares[masks.sum(axis=1, keepdims=True) - inside]
-        pairwise += sums[:, part] @ xp.where(inside == 1, -weights, weights)
+        others = masks.sum(axis=1, keepdims=True) - inside
+        for terms, by_size in [(sums, shares)] + [(gaps, tilts)] * (gaps is not None):
+            weights = by_size[others]
+            pairwise += terms[:, part] @ xp.where(inside == 1, -weights, weights)
     return pairwise.reshape(-1, n_seats, n_seats) * (1 - xp.eye(n_seats))

@@ -9,6 +9,7 @@ from cuexplain.explain.explanation import Explanation
 from cuexplain.shapley import designs
 from cuexplain.shapley.agnostic import MOST_ENUMERATED, AgnosticExplainer
 from cuexplain.shapley.designs import Plan
+from cuexplain.shapley.interactions import is_taylor
 
 
 class ExactExplainer(AgnosticExplainer):
@@ -55,12 +56,19 @@ class ExactExplainer(AgnosticExplainer):
         return self._values(X, as_list, plan=_plan, silent=silent, base_margin=base_margin)
 
     def shap_interaction_values(
-        self, X: Any, silent: bool = False, *, base_margin: Any = None
+        self,
+        X: Any,
+        silent: bool = False,
+        *,
+        method: str = "shapley-interactions",
+        base_margin: Any = None,
     ) -> Any:
-        """(rows, features, features): half of each interaction; a line sums to its value."""
-        return self._values(
-            X, plan=_plan, interactions=True, silent=silent, base_margin=base_margin
-        )
+        """(rows, features, features): half of each interaction; a line sums to its value.
+
+        ``method="shapley-taylor"`` gives that index, with the main effects on the diagonal.
+        """
+        options = {"silent": silent, "base_margin": base_margin, "taylor": is_taylor(method)}
+        return self._values(X, plan=_plan, interactions=True, **options)
 
 
 def _plan(n_players: int) -> Plan:

@@ -52,6 +52,7 @@ class Games:
     with_errors: bool = True
     cells: int = CELLS
     threads: int = 1
+    taylor: bool = False  # whether interactions are Shapley-Taylor indices
     _base: Array = field(default=None, init=False)
 
     def solve(self) -> tuple[Array, Array]:
@@ -150,7 +151,10 @@ class Games:
             # The weights sum to 0, so taking off the first sum only spares them a large offset.
             sums = xp.zeros((n_plays, n_outputs, design.n_pairs + 1))
             sums[:, :, 1:] = outcomes[..., 0] + outcomes[..., 1] - (full + empty)[:, :, None]
-            found = pairwise_values(sums.reshape(n_plays * n_outputs, -1), n_seats)
+            gaps = (
+                xp.concatenate([-contrasts[:, -1:], contrasts[:, :-1]], 1) if self.taylor else None
+            )
+            found = pairwise_values(sums.reshape(n_plays * n_outputs, -1), n_seats, gaps)
             pairwise[:, :, :-1, :-1] = found.reshape(n_plays, n_outputs, n_seats, n_seats)
         pairwise = xp.take_along_axis(pairwise, seats[:, None, :, None], axis=2)
         pairwise = xp.take_along_axis(pairwise, seats[:, None, None, :], axis=3)
