@@ -47,6 +47,15 @@ def test_output_is_as_private_as_any_input(command, loans, booster, private, all
         assert mode(output) == wanted
 
 
+def test_the_report_shows_rows_only_when_asked(command, loans, booster):
+    loans[0].assign(who=[f"person-{row}" for row in range(len(loans[0]))]).to_csv(
+        "ids.csv", index=False
+    )
+    for more, count in (((), 0), (("--report-rows", "3"), 3)):
+        command(booster[0], "ids.csv", "--keep", "who", "--report", "report.html", *more)
+        assert Path("report.html").read_text("utf-8").count("person-") == count
+
+
 def test_the_report_is_as_private_as_the_data(command, loans, booster):
     pytest.importorskip("matplotlib")
     loans[0][:20].to_csv("rows.csv")
