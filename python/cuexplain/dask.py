@@ -22,41 +22,119 @@ def delayed(content: Any) -> Any:
     return require("dask", "dask").delayed(shared, name=shared.key, traverse=False)
 
 
-def shap_values(explainer: Any, collection: Any, **options: Any) -> Any:
-    """Lazy Shapley values, partitioned like ``collection``.
+def shap_values(
+    explainer: Any,
+    collection: Any,
+    *,
+    check_additivity: bool = True,
+    tree_limit: int | None = None,
+    approximate: bool = False,
+    nsamples: int | str | None = None,
+    max_evals: int | str | None = None,
+    npermutations: int | None = None,
+    l1_reg: Any = None,
+    silent: bool = True,
+) -> Any:
+    """Compute Shapley values lazily, partitioned like ``collection``.
+
+    Options that you set go to ``explainer.shap_values``, which must take them.
 
     Parameters
     ----------
-    explainer
-        Any explainer that has ``shap_values``. Each task uses one thread, unless it was made
-        with a positive ``n_jobs``.
-    collection
+    explainer : explainer
+        Any explainer that has ``shap_values``. Each task uses one thread, unless it was made with a
+        positive ``n_jobs``.
+    collection : Dask array or frame
         A two-dimensional Dask array, a Dask DataFrame or a dask-cudf frame.
-    options
-        Passed to ``explainer.shap_values``, such as ``nsamples`` or ``check_additivity``.
+    check_additivity : bool, default=True
+        Whether a tree explainer checks that its values add up.
+    tree_limit : int, optional
+        For a tree explainer, how many of the first rounds to explain.
+    approximate : bool, default=False
+        Accepted only as False, for code written for shap.
+    nsamples, max_evals, npermutations : int, optional
+        The budget of a sampled method, under the name that its ``shap_values`` uses.
+    l1_reg : str or float, optional
+        As for ``KernelExplainer.shap_values``.
+    silent : bool, default=True
+        Whether to hide each task's progress bar.
 
     Returns
     -------
-    For an array, an array of (rows, features) or (rows, features, outputs). For a frame, a frame
-    with the same index and one column for each feature, or for each ``feature:output``.
+    Dask array or frame
+        For an array, an array of (rows, features) or (rows, features, outputs). For a frame, a
+        frame with the same index and one column for each feature, or for each ``feature:output``.
+
+    Examples
+    --------
+    >>> import dask.array as da, cuexplain
+    >>> explainer = cuexplain.LinearExplainer(([2.0, -1.0], 0.0), [[0.0, 0.0]])
+    >>> values = cuexplain.dask.shap_values(explainer, da.ones((1000, 2), chunks=(250, 2)))
+    >>> values.sum(axis=0).compute()
+    array([ 2000., -1000.])
     """
+    options = _given(
+        check_additivity,
+        approximate,
+        tree_limit=tree_limit,
+        nsamples=nsamples,
+        max_evals=max_evals,
+        npermutations=npermutations,
+        l1_reg=l1_reg,
+        silent=silent,
+    )
     return _lazy_values(explainer, collection, options)[0]
 
 
-def summary(explainer: Any, collection: Any, *, library: str | None = None, **options: Any) -> Any:
+def summary(
+    explainer: Any,
+    collection: Any,
+    *,
+    library: str | None = None,
+    check_additivity: bool = True,
+    tree_limit: int | None = None,
+    approximate: bool = False,
+    nsamples: int | str | None = None,
+    max_evals: int | str | None = None,
+    npermutations: int | None = None,
+    l1_reg: Any = None,
+    silent: bool = True,
+) -> Any:
     """Compute ``Explanation.summary()`` of all rows. Only sums leave the workers.
 
     Parameters
     ----------
-    explainer, collection, options
-        As for :func:`shap_values`.
-    library
-        The kind of frame to return, as for ``Explanation.to_frame``.
+    explainer, collection
+        As for ``shap_values``.
+    library : str, optional
+        ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first installed.
+    check_additivity, tree_limit, approximate, silent
+        As for ``shap_values``.
+    nsamples, max_evals, npermutations, l1_reg
+        As for ``shap_values``.
 
     Returns
     -------
-    A frame of each ``feature``'s ``mean_abs`` and signed ``mean``, largest first.
+    data frame
+        Each ``feature``'s ``mean_abs`` and signed ``mean``, largest first.
+
+    Examples
+    --------
+    >>> import dask.array as da, cuexplain
+    >>> explainer = cuexplain.LinearExplainer(([2.0, -1.0], 0.0), [[0.0, 0.0]])
+    >>> cuexplain.dask.summary(explainer, da.ones((1000, 2), chunks=(250, 2)))["mean"].tolist()
+    [2.0, -1.0]
     """
+    options = _given(
+        check_additivity,
+        approximate,
+        tree_limit=tree_limit,
+        nsamples=nsamples,
+        max_evals=max_evals,
+        npermutations=npermutations,
+        l1_reg=l1_reg,
+        silent=silent,
+    )
     values, empty = _lazy_values(explainer, collection, options)
     titles = empty._by_feature()[0]
     values = values.to_dask_array() if hasattr(values, "to_dask_array") else values
@@ -67,6 +145,13 @@ def summary(explainer: Any, collection: Any, *, library: str | None = None, **op
         meta=np.empty((0, 0)),
     )
     return summary_of_sums(empty, sums.sum(axis=0).compute(), library)
+
+
+def _given(check_additivity: bool, approximate: bool, **others: Any) -> dict[str, Any]:
+    """The options that are not at their defaults: no explainer takes all of them."""
+    others["check_additivity"] = None if check_additivity else False
+    others["approximate"] = approximate or None
+    return {name: value for name, value in others.items() if value is not None}
 
 
 def _lazy_values(
@@ -83,9 +168,6 @@ def _lazy_values(
         )
     if collection.ndim != 2 or math.isnan(collection.shape[1]):
         raise InputError("The collection must have rows and a known number of columns.")
-    if refused := {"y", "as_list"} & options.keys():
-        raise InputError(f"{listing(sorted(refused))} cannot be used with a Dask collection.")
-    options = {"silent": True} | options
     build = _frame_values if hasattr(type(collection), "columns") else _array_values
     return build(explainer, collection, options)
 

@@ -38,8 +38,8 @@ def shap_values(
     Parameters
     ----------
     explainer : explainer
-        Any cuexplain explainer of table rows that has ``shap_values``. It is sent to each
-        executor once, as it is now.
+        Any cuexplain explainer of table rows that has ``shap_values``. It is sent to each executor
+        once, as it is now.
     frame : pyspark.sql.DataFrame
         Holds the model's columns, by name. Others are ignored. If the model has no column names,
         every column that is not kept is one of its columns, in order.
@@ -82,11 +82,13 @@ def reason_codes(
     Parameters
     ----------
     explainer, frame, keep
-        As for :func:`shap_values`.
-    top, codes, exclude
-        As for ``cuexplain.reason_codes``.
+        As for ``shap_values``.
+    top : int, default=4
+        The most reasons for a row.
     toward : class label, "higher" or "lower", optional
         What the reasons push toward. By default, each row's own decision.
+    codes, exclude
+        As for ``cuexplain.reason_codes``.
     labels, threshold
         As for ``ExplanationPipeline``.
 
@@ -111,9 +113,9 @@ def summary(explainer: Any, frame: Any, *, library: str | None = None) -> Any:
     Parameters
     ----------
     explainer, frame
-        As for :func:`shap_values`.
-    library : {"pandas", "polars", "pyarrow", "cudf"}, optional
-        The kind of frame to return, by default the first of these that is installed.
+        As for ``shap_values``.
+    library : str, optional
+        ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first installed.
 
     Returns
     -------

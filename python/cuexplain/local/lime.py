@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -75,11 +76,6 @@ class LimeExplainer(CallingExplainer):
 
     method = "LIME"
 
-    def __new__(cls, model: Any = None, data: Any = None, **options: Any) -> Any:
-        return (
-            PartsLime(model, data, **options) if isinstance(data, Masker) else super().__new__(cls)
-        )
-
     @manages_device
     def __init__(
         self,
@@ -133,6 +129,12 @@ class LimeExplainer(CallingExplainer):
         with self._mixer.device.active():
             self._encoded = self._quantities.measured(self._mixer.encode(self._data))
         self._neighbourhoods = Memo(1)
+
+    @functools.wraps(__init__, assigned=())  # so that help() shows the real parameters
+    def __new__(cls, model: Any = None, data: Any = None, **options: Any) -> Any:
+        return (
+            PartsLime(model, data, **options) if isinstance(data, Masker) else super().__new__(cls)
+        )
 
     @property
     def _neighbourhood(self) -> Neighbourhood:

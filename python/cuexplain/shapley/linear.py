@@ -36,7 +36,7 @@ class LinearExplainer(BaseExplainer):
         A fitted scikit-learn or cuML linear model, a column-wise pipeline that ends in one, or a
         pair ``(coef, intercept)``.
     data : table or Background, optional
-        Background rows, which supply the values of features that are left out.
+        Background rows, which stand in for unknown features. Required, unless given as ``masker``.
     feature_names : list of str, optional
         Names to show for the columns.
     masker : table, Background or masker, optional
