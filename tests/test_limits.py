@@ -4,6 +4,7 @@ import _thread
 import threading
 import tracemalloc
 
+import numba
 import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeRegressor
@@ -11,6 +12,7 @@ from sklearn.tree import DecisionTreeRegressor
 import cuexplain
 from cuexplain.core.batching import MIB, interruptibly
 from cuexplain.data import association
+from cuexplain.kernels.jit import jit
 
 
 def with_peak(work):
@@ -83,6 +85,21 @@ def test_ctrl_c_does_not_wait_for_the_surrogates_fit(monkeypatch):
         cuexplain.surrogate_tree(lambda rows: rows[:, 0], X)
     assert not ended
     released.set()
+
+
+def test_ctrl_c_is_not_lost_while_llvm_compiles(monkeypatch, tmp_path):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    kernel = jit(lambda x: x + 1)
+    kernel.targetctx.refresh()
+    engine = kernel.targetctx.codegen()._engine._ee
+
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(engine, "_object_cache_notify", interrupted)
+        kernel(1)
+    assert kernel(1) == 2
 
 
 def test_errors_reach_the_thread_that_waits():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -24,9 +26,36 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     def decorate(function: Callable[..., Any]) -> Any:
         compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
         compiled._cache = CodeCache(function, getattr(compiled, "targetoptions", {}))
+        if hasattr(compiled, "compile"):  # it is not under NUMBA_DISABLE_JIT
+            compiled.compile = _keeping_ctrl_c(compiled.compile)
         return compiled
 
     return decorate if function is None else decorate(function)
+
+
+def _keeping_ctrl_c(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Ctrl-C while LLVM works is raised in a callback from C, where Python would drop it."""
+
+    def compile_or_stop(signature: Any) -> Any:
+        if threading.current_thread() is not threading.main_thread():
+            return compile_for(signature)
+        usual, dropped = sys.unraisablehook, []
+
+        def keep(error: Any) -> None:
+            if error.exc_type is KeyboardInterrupt:
+                dropped.append(error.exc_value)
+            else:
+                usual(error)
+
+        sys.unraisablehook = keep
+        try:
+            return compile_for(signature)
+        finally:
+            sys.unraisablehook = usual
+            if dropped:
+                raise dropped[0]
+
+    return compile_or_stop
 
 
 class OptionalKernels:
