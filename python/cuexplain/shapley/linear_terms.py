@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class LinearTerms:
                 middle = means[feature].T
                 worth = np.column_stack([middle, own[:, feature]]) - self.mean[feature]
                 shares = np.tensordot(worth, _shares(len(players), with_pairs, weighting)[1:], 1)
-                cells = (slice(None), *np.ix_(*[players] * (1 + with_pairs)))
+                cells: Any = (slice(None), *np.ix_(*[players] * (1 + with_pairs)))
                 found[cells] += shares[..., None] * linear.coef[feature]
             values[part] += Device.of(values).put(found)
 
