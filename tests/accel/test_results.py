@@ -69,7 +69,7 @@ def test_trees_without_a_background(name, classes, compare):
     def work():
         explainer = shap.TreeExplainer(fitted(name, classes))
         found = explainer(ROWS), explainer.shap_values(ROWS.to_numpy()), explainer.expected_value
-        return found, explainer.shap_interaction_values(ROWS), explainer.expected_value
+        return found, explainer.shap_interaction_values(ROWS), np.ravel(explainer.expected_value)
 
     compare(work)
 

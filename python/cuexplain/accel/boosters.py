@@ -25,6 +25,7 @@ from cuexplain.accel.dispatch import Unsupported, attempt, need
 from cuexplain.core.memo import Memo
 from cuexplain.models.adapters import as_model
 from cuexplain.models.containers import is_container, open_rows
+from cuexplain.models.offsets import read_offsets
 from cuexplain.shapley.tree import TreeExplainer
 
 # The classes that shap knows, and the way from each to its booster.
@@ -300,7 +301,8 @@ def _open(source: _Source, ours: TreeExplainer, X: Any) -> tuple[Any, np.ndarray
     table, offset = open_rows(X, ours.ensemble)
     need(table.n_rows and not table.device.is_gpu, "X has no rows on the host")
     need(ours.features.order(table) is None, "the columns of X are not in the model's order")
-    return table, np.atleast_1d(ours.expected_value) + (0 if offset is None else offset[0])
+    added = 0 if offset is None else read_offsets(offset, table.n_rows, ours.ensemble)[0]
+    return table, np.atleast_1d(ours.expected_value) + added
 
 
 def _as_library_gives(expected: np.ndarray) -> Any:
