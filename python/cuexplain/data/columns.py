@@ -155,27 +155,12 @@ def category_levels(dtype: Any) -> np.ndarray:
     return as_levels(dtype.categories.tolist())
 
 
-def is_plain(array: Any) -> bool:
-    """Whether a column of a pandas frame is a NumPy array of numbers."""
-    return type(array) is np.ndarray and array.dtype.kind in "fiub"
-
-
 def is_categorical(array: Any) -> bool:
     return type(array).__name__ == "Categorical"
 
 
-def has_missing(arrays: list[Any]) -> bool:
-    """Whether any of these columns of a pandas frame holds NaN or null."""
-    if len(arrays[0]) <= _FEW_CELLS:  # a call for each column would cost more than its cells
-        numbers = np.array(list(filter(is_plain, arrays)), np.float64)
-        codes = np.array([array.codes for array in filter(is_categorical, arrays)], np.int64)
-        if np.isnan(numbers).any() or (codes < 0).any():
-            return True
-        arrays = [array for array in arrays if not (is_plain(array) or is_categorical(array))]
-    return any(map(_has_missing, arrays))
-
-
-def _has_missing(array: Any) -> bool:
+def has_missing(array: Any) -> bool:
+    """Whether a column of a pandas frame holds NaN or null."""
     if not isinstance(array, np.ndarray):
         return bool(array.isna().any())
     if array.dtype.kind == "O":

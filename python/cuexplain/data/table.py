@@ -24,6 +24,7 @@ from cuexplain.core.device import (
 )
 from cuexplain.core.errors import InputError, InputTypeError, listing
 from cuexplain.data import columns
+from cuexplain.data.blocks import Blocks
 from cuexplain.data.columns import Column
 
 _LABEL_KINDS = ("category", "text")
@@ -41,15 +42,15 @@ class Table(abc.ABC):
         Column names as text, or None if the table has none.
     is_row
         Whether the user gave one row without a row axis, and so expects a result without one.
-    pandas_arrays
-        The cells of each column if the table is a pandas frame, else None.
+    blocks
+        The columns by kind if the table is a pandas frame, else None.
     """
 
     native: Any
     names: tuple[str, ...] | None = None
     device: Device = CPU
     is_row = False
-    pandas_arrays: list[Any] | None = None
+    blocks: Blocks | None = None
 
     @property
     def n_rows(self) -> int:
@@ -213,29 +214,18 @@ class FrameTable(Table):
         return self.native.index if self.is_pandas_like else None
 
     @functools.cached_property
+    def blocks(self) -> Blocks | None:  # type: ignore[override]
+        return Blocks(self.native) if self.is_pandas_like and not self.device.is_gpu else None
+
+    @functools.cached_property
     def pandas_dtypes(self) -> list[Any]:
         """Of a pandas or cuDF frame. cuDF's may not hash."""
-        if self.pandas_arrays is not None:
-            return [array.dtype for array in self.pandas_arrays]
         return self.native.dtypes.tolist() if self.keys else []  # type: ignore[no-any-return]
 
     @functools.cached_property
-    def pandas_arrays(self) -> list[Any] | None:  # type: ignore[override]
-        if not self.is_pandas_like or self.device.is_gpu:
-            return None
-        # Making a Series of each column would take far longer than explaining a row.
-        manager = getattr(self.native, "_mgr", None)
-        if type(manager).__name__ != "BlockManager":
-            return [self.native.iloc[:, position].values for position in range(len(self.keys))]
-        arrays: list[Any] = [None] * len(self.keys)
-        for block in manager.blocks:  # type: ignore[union-attr]
-            own = block.values if block.values.ndim == 2 else [block.values]
-            for position, array in zip(block.mgr_locs.as_array.tolist(), own, strict=True):
-                arrays[position] = array
-        return arrays
-
-    @functools.cached_property
     def is_numeric(self) -> bool:  # type: ignore[override]
+        if self.blocks is not None:
+            return len(self.blocks.plain) == len(self.keys)
         if self.is_pandas_like:
             return all(isinstance(d, np.dtype) and d.kind in "fiub" for d in self.pandas_dtypes)
         return all(d.is_float() or d.is_integer() for d in self.frame.schema.values())
@@ -245,8 +235,9 @@ class FrameTable(Table):
             return bool(self.native.isna().values.any())
         if self.is_pandas_like and self.is_numeric:
             return bool(np.count_nonzero(np.isnan(self.native.to_numpy(np.float64))))
-        if self.pandas_arrays is not None:
-            return columns.has_missing(self.pandas_arrays)
+        if (blocks := self.blocks) is not None:
+            others = (blocks.arrays[position] for position in blocks.others)
+            return blocks.has_gaps() or any(map(columns.has_missing, others))
         return any(self.frame.null_count().row(0))
 
     def has_own_codes(self, position: int) -> bool:
@@ -254,21 +245,17 @@ class FrameTable(Table):
 
     def column(self, position: int) -> Column:
         key = self.keys[position]
-        if self.pandas_arrays is not None:
-            plain = columns.from_pandas_array(self.pandas_arrays[position], key)
+        if self.blocks is not None:
+            plain = columns.from_pandas_array(self.blocks.arrays[position], key)
             if plain is not None:
                 return plain
         return columns.from_series(self.frame.get_column(key))
 
     def label_columns(self) -> list[int]:
-        if self.pandas_arrays is None:
+        if self.blocks is None:
             return super().label_columns()
-        return [
-            position
-            for position, array in enumerate(self.pandas_arrays)
-            if not columns.is_plain(array)
-            and (columns.is_categorical(array) or self.column(position).kind in _LABEL_KINDS)
-        ]
+        others = [p for p in self.blocks.others if self.column(p).kind in _LABEL_KINDS]
+        return sorted(self.blocks.categorical + others)
 
     def numbers(self, positions: Sequence[int] | np.ndarray | None = None) -> Array:
         if self.device.is_gpu or not self.is_numeric:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,12 +12,10 @@ import numpy as np
 from cuexplain.core.device import Array, to_host
 from cuexplain.core.errors import InputError, listing
 from cuexplain.core.memo import by_identity
+from cuexplain.data.blocks import Blocks
 from cuexplain.data.columns import (
     EXACT_INTEGERS,
     Column,
-    category_levels,
-    is_categorical,
-    is_plain,
     positions_in,
 )
 from cuexplain.data.table import ArrayTable, FrameTable, SparseTable, Table
@@ -187,35 +185,40 @@ class Inputs:
         return (as_codes or not self.levels) and table.is_numeric
 
     def _by_column(self, table: Table, wanted: np.ndarray) -> Array:
-        levels, place = self.levels_for(table), {p: i for i, p in enumerate(wanted.tolist())}
-        ready = self._ready_columns(table, levels)
+        levels, place = self.levels_for(table), np.full(table.n_columns, -1)
+        place[wanted] = np.arange(len(wanted))
         matrix = table.device.xp.empty((len(wanted), table.n_rows))
-        if known := [position for position in place if position in ready]:
-            matrix[[place[position] for position in known]] = [ready[p] for p in known]
-        for position in range(table.n_columns):
-            if position not in ready:
-                numbers = self._numbers(table, position, levels.get(position))
-                if position in place:
-                    matrix[place[position]] = numbers
+        is_left = np.ones(table.n_columns, bool)
+        if table.blocks is not None and table.n_rows <= _FEW_ROWS:
+            ready, numbers = self._ready_columns(table.blocks, levels)
+            is_left[ready], rows = False, place[ready]
+            matrix[rows[rows >= 0]] = numbers[rows >= 0]
+        for position in np.flatnonzero(is_left).tolist():
+            numbers = self._numbers(table, position, levels.get(position))
+            if place[position] >= 0:
+                matrix[int(place[position])] = numbers
         return matrix.T
 
-    def _ready_columns(self, table: Table, levels: dict[int, np.ndarray]) -> dict[int, Any]:
-        """The columns of a small pandas frame that need no look of their own, as numbers."""
-        arrays = table.pandas_arrays
-        if arrays is None or table.n_rows > _FEW_ROWS:
-            return {}
-        coded = self._coded_columns(levels)
-        ready = {p: array for p, array in enumerate(arrays) if is_plain(array) and p not in coded}
-        if self._needs_finite and self._holds_rejected(np.array(list(ready.values()), np.float64)):
-            return {}
-        for position, known in levels.items():
-            if is_categorical(array := arrays[position]):
-                codes = _codes_among(category_levels(array.dtype), known)
-                if codes is not None:
-                    ready[position] = codes[array.codes]
-        return ready
+    def _ready_columns(
+        self, blocks: Blocks, levels: dict[int, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The columns that need no look of their own, and their (columns, rows) of numbers."""
+        ready, parts = list(blocks.plain), [blocks.numbers()]
+        if self._holds_rejected(parts[0]):
+            ready, parts = [], [parts[0][:0]]
+        elif coded := set(ready).intersection(self._coded_columns(levels)):
+            parts = [parts[0][[position not in coded for position in ready]]]
+            ready = [position for position in ready if position not in coded]
+        named = zip(blocks.categorical, blocks.category_levels, blocks.category_codes, strict=True)
+        recoded = []
+        for position, own, codes in named:
+            if position in levels and (table := _codes_among(own, levels[position])) is not None:
+                ready.append(position)
+                recoded.append(table.take(codes))
+        parts += [np.array(recoded)] if recoded else []
+        return np.array(ready, np.intp), np.concatenate(parts)
 
-    def _coded_columns(self, levels: dict[int, np.ndarray]) -> Container[int]:
+    def _coded_columns(self, levels: dict[int, np.ndarray]) -> Collection[int]:
         """The columns whose numbers are names of categories."""
         return levels
 

@@ -23,10 +23,10 @@ def for_booster(table: Table, trees: Any) -> Any:
     inputs = trees.inputs
     if not isinstance(table, FrameTable):
         is_taken = table.is_numeric
-    elif not table.is_pandas_like or table.is_numeric:
-        is_taken = table.is_pandas_like and not inputs.levels
+    elif (blocks := table.blocks) is not None and not blocks.others:
+        is_taken = inputs.levels.keys() <= set(blocks.categorical)
     else:
-        is_taken = all(
+        is_taken = table.is_pandas_like and all(
             dtype.kind != "O" and position not in inputs.levels
             if isinstance(dtype, np.dtype)
             else dtype.name == "category"

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import decimal
 import hashlib
+import marshal
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from cuexplain.core.memo import by_identity
-from cuexplain.data.columns import category_levels, is_categorical
 from cuexplain.data.table import FrameTable, SparseTable, Table
 
 _AS_THEY_ARE = (str, int, bool, type(None))
@@ -34,11 +34,7 @@ def read_cells(table: Table, absent: float = 0.0) -> list[Any]:
     if not isinstance(table, FrameTable):
         is_time = table.native.dtype.kind in "Mm"
         return list(map(list, table.native)) if is_time else table.native.tolist()
-    if not table.is_pandas_like:
-        return table.frame.rows()
-    if table.is_numeric or table.pandas_arrays is None:
-        return table.native.to_numpy(object).tolist()  # type: ignore[no-any-return]
-    return list(zip(*map(_listed, table.pandas_arrays), strict=True))
+    return table.frame.rows() if table.blocks is None else table.blocks.cells()
 
 
 def _sparse_rows(matrix: Any, absent: float) -> list[SparseRow]:
@@ -49,13 +45,6 @@ def _sparse_rows(matrix: Any, absent: float) -> list[SparseRow]:
     for row in rows:
         row.absent = absent
     return rows
-
-
-def _listed(array: Any) -> Sequence[Any]:
-    if not is_categorical(array):
-        return array.tolist()  # type: ignore[no-any-return]
-    levels = category_levels(array.dtype)
-    return [math.nan if code < 0 else levels[code] for code in array.codes.tolist()]
 
 
 def row_keys(prefix: bytes, table: Table, cells: list[Any]) -> list[bytes]:
@@ -80,12 +69,16 @@ def row_keys(prefix: bytes, table: Table, cells: list[Any]) -> list[bytes]:
 
 def _frame_contents(table: FrameTable, cells: list[Any]) -> tuple[Any, list[bytes]]:
     kinds: list[Any] = []
-    if table.is_pandas_like:
+    if (blocks := table.blocks) is not None:
         # Some models read a category by its code, which depends on the other categories.
-        kinds = [
-            d.char if isinstance(d, np.dtype) and d.kind in "fiub" else _kind(d)
-            for d in table.pandas_dtypes
-        ]
+        letters = np.zeros(table.n_columns, np.uint8)
+        letters[blocks.plain] = [dtype.num + 1 for dtype in blocks.plain_dtypes]
+        described = dict(zip(blocks.categorical, map(_digest, blocks.category_dtypes), strict=True))
+        described |= {position: blocks.arrays[position].dtype.name for position in blocks.others}
+        kinds = [letters.tobytes(), *(described[position] for position in sorted(described))]
+        if not blocks.others:  # marshal is quicker; its version 2 depends only on the values
+            with contextlib.suppress(ValueError):
+                return kinds, [marshal.dumps(row, 2) for row in cells]
     else:
         for position, dtype in enumerate(table.frame.schema.values()):
             kinds.append(list(dtype.categories) if dtype == nw.Enum else str(dtype))  # type: ignore[attr-defined]
@@ -95,12 +88,8 @@ def _frame_contents(table: FrameTable, cells: list[Any]) -> tuple[Any, list[byte
     return kinds, [ascii(row).encode() for row in cells]
 
 
-def _kind(dtype: Any) -> str:
-    return _categories_digest(dtype) if hasattr(dtype, "categories") else str(dtype.name)
-
-
 @by_identity
-def _categories_digest(dtype: Any) -> str:
+def _digest(dtype: Any) -> str:
     listed = ascii((dtype.categories.tolist(), dtype.ordered))
     return hashlib.sha256(listed.encode()).hexdigest()[:32]
 

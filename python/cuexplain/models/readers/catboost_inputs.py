@@ -6,7 +6,7 @@ import bisect
 import functools
 import itertools
 import numbers
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -141,7 +141,7 @@ class CatBoostInputs(Inputs):
     def _is_ready(self, table: Table) -> bool:
         return not self.categorical and super()._is_ready(table)
 
-    def _coded_columns(self, levels: dict[int, np.ndarray]) -> Container[int]:
+    def _coded_columns(self, levels: dict[int, np.ndarray]) -> Collection[int]:
         return set(self.categorical)
 
     def _numbers(self, table: Table, position: int, levels: np.ndarray | None) -> Array:
