@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -96,7 +97,7 @@ class Codebook:
     def by_name(self) -> tuple[dict[str, Any], list[str]]:
         """``codes`` and ``exclude`` with features' names only, for features in any order."""
         codes = {self._names[feature]: entry for feature, entry in self._given.items()}
-        return codes, [self._names[feature] for feature in np.flatnonzero(self._is_excluded)]
+        return codes, list(itertools.compress(self._names, self._is_excluded))
 
     def is_excluded(self, feature: int) -> bool:
         return bool(self._is_excluded[feature])

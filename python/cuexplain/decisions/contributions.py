@@ -45,7 +45,7 @@ class Contributions:
         self._values = explanation.values if has_rows else explanation.values[None]
         self.n_rows, count = explanation.size("row"), explanation.size("output")
         self.names = [str(name) for name in explanation.feature_names]
-        index = explanation.index if has_rows else None
+        index: Any = explanation.index if has_rows else None
         self.index = index.to_pandas() if hasattr(index, "to_pandas") else index
         self.base = np.zeros((self.n_rows, count))
         if explanation.base_values is not None:
