@@ -266,7 +266,9 @@ class Constraints:
 
 
 def _positive(given: Any, what: str) -> float:
-    if isinstance(given, bool) or not (isinstance(given, numbers.Real) and 0 < float(given) < np.inf):
+    if isinstance(given, bool) or not (
+        isinstance(given, numbers.Real) and 0 < float(given) < np.inf
+    ):
         raise InputError(f"{what} must be a finite number above 0, not {given!r}.")
     return float(given)
 
