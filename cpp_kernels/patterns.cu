@@ -94,7 +94,7 @@ struct Patterns {
       const u32 bit = u32((split.position + 1) / 32 == word) << (split.position + 1) % 32;
       for (u32 is_right = 0; is_right < 2; ++is_right) {
         Words below;
-        EACH_ROW below.of[r] = above.of[r] | (left.of[r] == is_right ? bit : 0);
+        EACH_ROW(below.of[r] = above.of[r] | (left.of[r] == is_right ? bit : 0));
         at<Words>(stack, stack_at((split.edge | 1) + 1 + is_right, word)) = below;
       }
     }
@@ -102,8 +102,8 @@ struct Patterns {
 
   INLINE void add_half(const Half (&half)[ROWS], const Offsets offsets, u32 cells) {
     Reals amount[HALF], one;
-    EACH_ROW one.of[r] = 1;
-    EACH_CELL EACH_ROW amount[c].of[r] = half[r].of[c];
+    EACH_ROW(one.of[r] = 1);
+    EACH_CELL EACH_ROW(amount[c].of[r] = half[r].of[c]);
     if (PLAIN) {  // backwards, so that a spare cell does not undo the first
       Credit::Cell open[HALF];
       EACH_CELL open[c] = credit.open(offsets.of[c]);
@@ -124,9 +124,9 @@ struct Patterns {
     const Source source = step.source;
     end();
     const Half* row[ROWS];
-    EACH_ROW row[r] = &at<Half>(tables, source.table_at + u64(key.of[r]) * (source.key_groups * u32(2 * sizeof(Half))));
-    EACH_ROW found[0][r] = row[r][0];
-    EACH_ROW found[1][r] = row[r][1];
+    EACH_ROW(row[r] = &at<Half>(tables, source.table_at + u64(key.of[r]) * (source.key_groups * u32(2 * sizeof(Half)))));
+    EACH_ROW(found[0][r] = row[r][0]);
+    EACH_ROW(found[1][r] = row[r][1]);
     found_at[0] = step.credit_at[0], found_at[1] = step.credit_at[1], cells_found = cells;
   }
 
@@ -189,19 +189,19 @@ struct Patterns {
     const Test test = step.test;
     if (order.action == EMPTY) return nth + MUST_EMPTY;
     if (order.action != LOOK_UP_MORE) {
-      EACH_ROW failed.of[r] = step.source.is_right ? resumed.of[r] : failed.of[r];
+      EACH_ROW(failed.of[r] = step.source.is_right ? resumed.of[r] : failed.of[r]);
       const ByRow<bool> left = router.goes_left(test);
       Words on_right;
-      EACH_ROW key.of[r] = failed.of[r] | left.of[r];
-      EACH_ROW on_right.of[r] = failed.of[r] | (left.of[r] ? test.bit : 0);
-      EACH_ROW failed.of[r] |= left.of[r] ? 0 : test.bit;
+      EACH_ROW(key.of[r] = failed.of[r] | left.of[r]);
+      EACH_ROW(on_right.of[r] = failed.of[r] | (left.of[r] ? test.bit : 0));
+      EACH_ROW(failed.of[r] |= left.of[r] ? 0 : test.bit);
       if (order.save_at) at<Words>(stack, order.save_at) = on_right;
       if (order.resume_at) resumed = at<Words>(stack, order.resume_at);
       if (WITH_LISTS && words > 1) pass_long_keys(splits[step.source.split], left);
     }
     if (WITH_LISTS && order.action == WEIGH) {
       credit.finish_waiting();
-      EACH_ROW if (first_row + r < n_rows) weigh(step.source.split, r, key.of[r]);
+      EACH_ROW(if (first_row + r < n_rows) weigh(step.source.split, r, key.of[r]));
     } else if (order.action != PASS) {
       look_up(step, order.cells);
     }

@@ -1,4 +1,4 @@
-// What the kernels that follow a list of steps share: see kernels/cuda/steps.py.
+// What the kernels that follow a list of steps share: see kernels/cuda/programs.py.
 //
 // A block takes one tile of rows, and each thread ROWS neighbouring rows of it. All threads take
 // the same steps, so warps never diverge. They share nothing but the steps that they stage, and
@@ -15,7 +15,18 @@
 using Real = REAL;
 constexpr int THREADS = TILE / ROWS;
 #define INLINE __device__ __forceinline__
-#define EACH_ROW _Pragma("unroll") for (int r = 0; r < ROWS; ++r)
+
+// Repeats a statement for each value of a constant below `count`, which is at most 4. As unrolled
+// loops, the sweep's hundreds of these take NVRTC thirty times as long, for the same code.
+#define IF_BELOW(count, name, value, ...) \
+  if constexpr (value < count) { constexpr int name = value % count; __VA_ARGS__; }
+#define REPEAT(count, name, ...)                                                    \
+  do {                                                                              \
+    static_assert(count <= 4);                                                      \
+    IF_BELOW(count, name, 0, __VA_ARGS__) IF_BELOW(count, name, 1, __VA_ARGS__)     \
+    IF_BELOW(count, name, 2, __VA_ARGS__) IF_BELOW(count, name, 3, __VA_ARGS__)     \
+  } while (0)
+#define EACH_ROW(...) REPEAT(ROWS, r, __VA_ARGS__)
 
 template <class T> struct __align__(sizeof(T) * ROWS) ByRow { T of[ROWS]; };
 using Reals = ByRow<Real>;
@@ -49,13 +60,13 @@ struct Router {
 
   INLINE ByRow<bool> goes_left(const Test& test) {
     Words distance;
-    EACH_ROW distance.of[r] = coming.of[r] - test.low;
-    if (!PLAIN && i32(test.low) < 0) EACH_ROW {
+    EACH_ROW(distance.of[r] = coming.of[r] - test.low);
+    if (!PLAIN && i32(test.low) < 0) EACH_ROW(
       const u32 rank = coming.of[r], word = __ldg(bits + test.span + rank / 32);
       distance.of[r] = ((word >> rank % 32 ^ test.low) & 1) - 1;
-    }
+    );
     ByRow<bool> left;
-    EACH_ROW left.of[r] = distance.of[r] <= test.span;
+    EACH_ROW(left.of[r] = distance.of[r] <= test.span);
     coming = at<Words>(ranks, test.next_rank_at);
     return left;
   }
@@ -84,7 +95,7 @@ struct Credit {
   INLINE bool is_near(u32 offset) const { return PLAIN || offset < near_bytes; }
 
   INLINE void settle() {
-    EACH_ROW owed.of[r] += found.of[r];
+    EACH_ROW(owed.of[r] += found.of[r]);
     *waiting = owed;
   }
 
@@ -98,14 +109,14 @@ struct Credit {
   INLINE void add(Cell cell, const Reals& factor, const Reals& amount) {
     if (is_near(cell.offset)) {
       if (!PLAIN) cell.sum = at<Reals>(near, cell.offset);
-      EACH_ROW cell.sum.of[r] = fma(factor.of[r], amount.of[r], cell.sum.of[r]);
+      EACH_ROW(cell.sum.of[r] = fma(factor.of[r], amount.of[r], cell.sum.of[r]));
       at<Reals>(near, cell.offset) = cell.sum;
       return;
     }
     settle();
     waiting = &at<Reals>(far, cell.offset);
     found = *waiting;
-    EACH_ROW owed.of[r] = factor.of[r] * amount.of[r];
+    EACH_ROW(owed.of[r] = factor.of[r] * amount.of[r]);
   }
 
   INLINE void finish_waiting() {
@@ -133,12 +144,12 @@ struct Credit {
     _Pragma("unroll") for (int i = 0; i < COUNT; ++i) held[i] = take((first + i) * LINE);
     _Pragma("unroll") for (int i = 0; i < COUNT; ++i) {
       i64 is_used = 0;  // most lines of a wide model are emptied once, and need no addition
-      EACH_ROW is_used |= __double_as_longlong(sum[i].of[r]);
+      EACH_ROW(is_used |= __double_as_longlong(sum[i].of[r]));
       ByRow<double> total;
-      EACH_ROW total.of[r] = held[i].of[r];
+      EACH_ROW(total.of[r] = held[i].of[r]);
       if (is_used) {
         keep_branch();
-        EACH_ROW total.of[r] += sum[i].of[r];
+        EACH_ROW(total.of[r] += sum[i].of[r]);
       }
       sums[u64(slot[i]) * THREADS] = total;
     }

@@ -13,7 +13,7 @@
 #define WITH_PAIRS 0
 #define RESIDENT 8  // blocks on a multiprocessor, which limits their registers
 #endif
-#define EACH_POINT _Pragma("unroll") for (int q = 0; q < POINTS; ++q)
+#define EACH_POINT(...) REPEAT(POINTS, q, __VA_ARGS__)
 
 enum Action : u32 { SUBTREE, ENTER, TURN, FINISH, FINISH_AT_LEAF, PARTNER, EMPTY, NOTE, RECALL };
 constexpr u32 ACTIONS = 16;  // a SUBTREE's action has its number of steps above this
@@ -76,9 +76,9 @@ struct Sweep {
   Factors unknown;  // -1 / (2 * (1 - t))
 
   INLINE void begin(const Run& run, u32) {
-    EACH_POINT EACH_ROW carried.at[q].of[r] = 1;
+    EACH_POINT(EACH_ROW(carried.at[q].of[r] = 1));
     strayed = {};
-    if (WITH_PAIRS) EACH_POINT unknown.at[q] = over(Real(0.5), rules[run.item * 2 * RULE + q] - 1);
+    if (WITH_PAIRS) EACH_POINT(unknown.at[q] = over(Real(0.5), rules[run.item * 2 * RULE + q] - 1));
   }
 
   INLINE void end() {}
@@ -95,12 +95,12 @@ struct Sweep {
     Staged result{Router::stage(split, step.argument, 1u << min(u32(split.position), FAR)),
                   {-left, right, is_twig ? left * left_value + right * right_value : right_value,
                    from_word(step.line * LINE + split.left_kind + 4 * split.right_kind, left)}};
-    EACH_POINT {
+    EACH_POINT(
       const Real t = rule[q], inverse = over(Real(1), t + cover * (1 - t));
       result.slope.at[q] = t * inverse * gap;
       result.gain.at[q] = rule[RULE + q] * cover * inverse * inverse * gap;
       if (WITH_PAIRS && step.action == PARTNER) result.gain.at[q] = (1 - cover) * inverse * Real(0.5);
-    }
+    );
     staged[i] = result;
     orders[i] = {step.action % ACTIONS, step.action % ACTIONS ? split.edge / 2 * FRAME : step.action / ACTIONS};
   }
@@ -108,21 +108,21 @@ struct Sweep {
   // Returns the pull, and gives `strayed` as it is in each child.
   INLINE Reals route(const Test& test, const Shares& shares, const Words strayed, Words& left, Words& right) {
     Words marked;
-    EACH_ROW marked.of[r] = strayed.of[r] | test.bit;
+    EACH_ROW(marked.of[r] = strayed.of[r] | test.bit);
     const ByRow<bool> goes_left = router.goes_left(test);
     Reals pull;
-    EACH_ROW pull.of[r] = goes_left.of[r] ? shares.right : shares.minus_left;
-    EACH_ROW left.of[r] = goes_left.of[r] ? strayed.of[r] : marked.of[r];
-    EACH_ROW right.of[r] = goes_left.of[r] ? marked.of[r] : strayed.of[r];
-    EACH_ROW pull.of[r] = marked.of[r] == strayed.of[r] ? 0 : pull.of[r];
+    EACH_ROW(pull.of[r] = goes_left.of[r] ? shares.right : shares.minus_left);
+    EACH_ROW(left.of[r] = goes_left.of[r] ? strayed.of[r] : marked.of[r]);
+    EACH_ROW(right.of[r] = goes_left.of[r] ? marked.of[r] : strayed.of[r]);
+    EACH_ROW(pull.of[r] = marked.of[r] == strayed.of[r] ? 0 : pull.of[r]);
     return pull;
   }
 
   // Each side's chance comes from its own share, so that a small one keeps its digits.
   static INLINE Points reach_of_child(const Points& reach, Real share, const Reals& pull, const Factors& slope) {
     Points result;
-    EACH_POINT EACH_ROW result.at[q].of[r] = fma(pull.of[r], slope.at[q], share);
-    EACH_POINT EACH_ROW result.at[q].of[r] *= reach.at[q].of[r];
+    EACH_POINT(EACH_ROW(result.at[q].of[r] = fma(pull.of[r], slope.at[q], share)));
+    EACH_POINT(EACH_ROW(result.at[q].of[r] *= reach.at[q].of[r]));
     return result;
   }
 
@@ -131,25 +131,25 @@ struct Sweep {
   }
 
   static INLINE Points right_reach(const Points& reach, Reals pull, const Shares& shares, const Factors& slope) {
-    EACH_ROW pull.of[r] = -pull.of[r];
+    EACH_ROW(pull.of[r] = -pull.of[r]);
     return reach_of_child(reach, shares.right, pull, slope);
   }
 
   static INLINE Reals weigh(const Points& points, const Factors& factors) {
     Reals sum;
-    EACH_ROW sum.of[r] = points.at[0].of[r] * factors.at[0];
-    EACH_POINT if (q) EACH_ROW sum.of[r] = fma(points.at[q].of[r], factors.at[q], sum.of[r]);
+    EACH_ROW(sum.of[r] = points.at[0].of[r] * factors.at[0]);
+    EACH_POINT(if (q) EACH_ROW(sum.of[r] = fma(points.at[q].of[r], factors.at[q], sum.of[r])));
     return sum;
   }
 
   static INLINE Points all(Real value) {
     Points points;
-    EACH_POINT EACH_ROW points.at[q].of[r] = value;
+    EACH_POINT(EACH_ROW(points.at[q].of[r] = value));
     return points;
   }
 
   INLINE void prepare_partners(const Reals& factor, const Points& points, const Factors& gain) {
-    EACH_POINT EACH_ROW gradient.at[q].of[r] = points.at[q].of[r] * gain.at[q] * factor.of[r];
+    EACH_POINT(EACH_ROW(gradient.at[q].of[r] = points.at[q].of[r] * gain.at[q] * factor.of[r]));
     lost = weigh(gradient, unknown);
   }
 
@@ -159,14 +159,14 @@ struct Sweep {
     const Shares shares = split->shares;
     const Factors slope = split->slope, gain = split->gain;
     Points moved, mean;
-    EACH_POINT EACH_ROW moved.at[q].of[r] = left.at[q].of[r] - right.at[q].of[r];
+    EACH_POINT(EACH_ROW(moved.at[q].of[r] = left.at[q].of[r] - right.at[q].of[r]));
     const Credit::Cell cell = credit.open(shares.credit_at());
-    EACH_POINT EACH_ROW moved.at[q].of[r] *= pull.of[r];
+    EACH_POINT(EACH_ROW(moved.at[q].of[r] *= pull.of[r]));
     const Real left_share = -shares.minus_left;
-    EACH_POINT EACH_ROW mean.at[q].of[r] = shares.right * right.at[q].of[r];
-    EACH_POINT EACH_ROW mean.at[q].of[r] = fma(left_share, left.at[q].of[r], mean.at[q].of[r]);
-    EACH_POINT EACH_ROW mean.at[q].of[r] = fma(slope.at[q], moved.at[q].of[r], mean.at[q].of[r]);
-    EACH_POINT EACH_ROW moved.at[q].of[r] *= reach.at[q].of[r];
+    EACH_POINT(EACH_ROW(mean.at[q].of[r] = shares.right * right.at[q].of[r]));
+    EACH_POINT(EACH_ROW(mean.at[q].of[r] = fma(left_share, left.at[q].of[r], mean.at[q].of[r])));
+    EACH_POINT(EACH_ROW(mean.at[q].of[r] = fma(slope.at[q], moved.at[q].of[r], mean.at[q].of[r])));
+    EACH_POINT(EACH_ROW(moved.at[q].of[r] *= reach.at[q].of[r]));
     credit.add(cell, all(1).at[0], weigh(moved, gain));
     if (WITH_PAIRS) prepare_partners(all(1).at[0], moved, gain);
     return mean;
@@ -182,7 +182,7 @@ struct Sweep {
     const Reals pull = route(test, shares, strayed, unused, unused);
     Points mean;
     credit.add(cell, pull, own);
-    EACH_POINT EACH_ROW mean.at[q].of[r] = fma(pull.of[r], slope.at[q], shares.value);
+    EACH_POINT(EACH_ROW(mean.at[q].of[r] = fma(pull.of[r], slope.at[q], shares.value)));
     if (WITH_PAIRS) prepare_partners(pull, reach, gain);
     return mean;
   }
@@ -190,7 +190,7 @@ struct Sweep {
   INLINE void partner(const Staged* other, const Words& strayed) {
     const u32 bit = other->test.bit, offset = other->shares.credit_at();
     Reals joint = weigh(gradient, other->gain);
-    EACH_ROW joint.of[r] = strayed.of[r] & bit ? lost.of[r] : joint.of[r];
+    EACH_ROW(joint.of[r] = strayed.of[r] & bit ? lost.of[r] : joint.of[r]);
     credit.add(credit.open(offset), all(1).at[0], joint);
   }
 
@@ -230,12 +230,12 @@ struct Sweep {
   }
 
   static INLINE void put(Reals* frame, int line, const Points& points) {
-    EACH_POINT frame[(line + q) * THREADS] = points.at[q];
+    EACH_POINT(frame[(line + q) * THREADS] = points.at[q]);
   }
 
   static INLINE Points get(const Reals* frame, int line) {
     Points points;
-    EACH_POINT points.at[q] = frame[(line + q) * THREADS];
+    EACH_POINT(points.at[q] = frame[(line + q) * THREADS]);
     return points;
   }
 
@@ -281,7 +281,7 @@ struct Sweep {
       word(frame, NOTED) = strayed;
     } else {  // from the frame of the step's split, or afresh if the step has no argument
       const Words noted = split->test.next_rank_at ? word(frame, NOTED) : Words{};
-      EACH_ROW strayed.of[r] = (strayed.of[r] & ~(1u << FAR)) | (noted.of[r] & 1u << FAR);
+      EACH_ROW(strayed.of[r] = (strayed.of[r] & ~(1u << FAR)) | (noted.of[r] & 1u << FAR));
     }
     return i + 1;
   }

@@ -29,4 +29,8 @@ def test_twins_have_the_same_signatures(name):
         {n: list(inspect.signature(getattr(twin, n)).parameters) for n in twin.__all__}
         for twin in twins
     )
-    assert on_cpu == on_cuda != {}
+    assert on_cpu.keys() == on_cuda.keys() != set()
+    for function, parameters in on_cuda.items():
+        assert on_cpu[function][: len(parameters)] == parameters
+        own = list(inspect.signature(getattr(twins[0], function)).parameters.values())
+        assert all(extra.default is not extra.empty for extra in own[len(parameters) :])

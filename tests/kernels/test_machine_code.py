@@ -1,4 +1,4 @@
-"""Reads the machine code of the float32 sweep.
+"""Reads the machine code of the float32 tree kernels.
 
 Most GPUs take 32 or 64 times as long over a float64 operation, and a spill goes to memory, so
 neither may be in the loop that walks the trees. No test on the emulator would notice them.
@@ -22,9 +22,18 @@ FLOAT32 = re.compile(r"F(FMA|MUL|ADD)\b")
 FLOAT64_OR_SPILL = re.compile(r"D(ADD|MUL|FMA|SETP|MNMX)\b|\S*(F64|64H)|(LDL|STL)\b")
 
 
-# Compiling is slow, so only the form that needs the most registers is read: four points, with
-# categories and with credit in global memory.
-MACROS = {"REAL": "float", "ROWS": 2, "PLAIN": 0} | sweep_macros(np.dtype("float32"), 4, False)
+def sweep(points, with_pairs, is_plain):
+    macros = sweep_macros(np.dtype("float32"), points, with_pairs)
+    return "sweep.cu", macros | {"PLAIN": int(is_plain)}
+
+
+FORMS = {
+    "deep, wide or categorical": sweep(4, False, False),
+    "depth 6": sweep(3, False, True),
+    "depth 8": sweep(4, False, True),
+    "interactions": sweep(4, True, False),
+    "look-ups": ("patterns.cu", {"PLAIN": 0, "WITH_PAIRS": 0, "WITH_LISTS": 0}),
+}
 
 
 def disassemble(source, architecture, folder):
@@ -49,7 +58,7 @@ def innermost_walk(listing):
         else:
             code.append((guard, instruction.strip()))
     for i, (guard, instruction) in enumerate(code[:-1]):
-        if instruction.startswith("BR"):
+        if instruction.startswith(("BR", "CALL")):  # sm_89 writes some far branches as calls
             edges += [(i, labels[label]) for label in re.findall(r"\.L_\w+", instruction)]
         if guard or not re.match(r"EXIT|BRA `|BRX", instruction):
             edges.append((i, i + 1))
@@ -71,8 +80,10 @@ def innermost_walk(listing):
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_89", "sm_90"])
-def test_the_walk_has_no_float64_and_no_spill(architecture, tmp_path):
-    source = read_source(Variant("sweep.cu", tuple(MACROS.items())))
+@pytest.mark.parametrize("form", FORMS)
+def test_the_walk_has_no_float64_and_no_spill(form, architecture, tmp_path):
+    file, macros = FORMS[form]
+    source = read_source(Variant(file, tuple(({"REAL": "float", "ROWS": 2} | macros).items())))
     walk = innermost_walk(disassemble(source, architecture, tmp_path))
     assert any(instruction.startswith("LDS") for instruction in walk)
     assert [instruction for instruction in walk if FLOAT64_OR_SPILL.match(instruction)] == []

@@ -13,7 +13,7 @@ from cuexplain.kernels.cuda.collect import collect_lists
 from cuexplain.kernels.cuda.grid import plan_grid, real_name
 from cuexplain.kernels.cuda.launch import Variant, blocks_for, launch
 from cuexplain.kernels.cuda.pattern_steps import GROUP, Owners, list_steps
-from cuexplain.kernels.cuda.steps import Program, lines_of
+from cuexplain.kernels.cuda.programs import Program, lines_of
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.patterns import Piece, chances_known

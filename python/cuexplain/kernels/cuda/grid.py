@@ -11,7 +11,7 @@ import numpy as np
 from cuexplain.core.batching import MIB
 from cuexplain.core.device import Array, Device, cupy
 from cuexplain.kernels.cuda.launch import blocks_for
-from cuexplain.kernels.cuda.steps import Program
+from cuexplain.kernels.cuda.programs import Program
 from cuexplain.kernels.quadrature import even_ranges
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import Trees

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cuexplain.kernels.cuda.steps import ADDITIONS, STEP, Lines, Program, put_step
+from cuexplain.kernels.cuda.programs import ADDITIONS, STEP, Lines, Program, put_step
 from cuexplain.kernels.jit import jit
 from cuexplain.kernels.nodes import starts_of
 from cuexplain.kernels.pairs import Pairs

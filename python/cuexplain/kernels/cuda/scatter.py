@@ -8,7 +8,7 @@ import numpy as np
 
 from cuexplain.core.device import Array, Device
 from cuexplain.kernels.cuda.launch import MOST_BLOCKS_ACROSS, blocks_for, launch
-from cuexplain.kernels.cuda.steps import kept_with
+from cuexplain.kernels.cuda.programs import kept_with
 from cuexplain.kernels.layout import Layout
 from cuexplain.kernels.resident import Resident
 from cuexplain.kernels.thresholds import TILE

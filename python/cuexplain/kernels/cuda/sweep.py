@@ -9,8 +9,8 @@ import numpy as np
 from cuexplain.core.device import Array, Device
 from cuexplain.kernels.cuda.grid import plan_grid
 from cuexplain.kernels.cuda.launch import Variant, launch
+from cuexplain.kernels.cuda.programs import kept_with
 from cuexplain.kernels.cuda.ranks import sum_trees
-from cuexplain.kernels.cuda.steps import kept_with
 from cuexplain.kernels.cuda.sweep_steps import list_steps
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.quadrature import Passes

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cuexplain.kernels.cuda.steps import ADDITIONS, STEP, Program, lines_of, put_step
+from cuexplain.kernels.cuda.programs import ADDITIONS, STEP, Program, lines_of, put_step
 from cuexplain.kernels.jit import jit
 from cuexplain.kernels.pairs import Pairs
 from cuexplain.kernels.quadrature import Passes
