@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -24,13 +25,6 @@ from cuexplain.plots.inputs import attributions, descending, explanation_of, one
 from cuexplain.plots.pictures import image_tag
 from cuexplain.plots.predictions import decision_order
 
-# Keywords for parts of shap's drawings that ours do not have.
-_WITHOUT_EFFECT = (
-    *("rng", "show_values_in_legend", "layered_violin_max_num_bins", "ordering_keys_time_format"),
-    *("auto_size_plot", "ignore_warnings", "y_demarc_color"),
-)
-_OF_DOTS = ("alpha", "color_bar", "color_bar_label")
-
 
 def summary_plot(
     shap_values: Any,
@@ -49,13 +43,74 @@ def summary_plot(
     output: Any = None,
     ax: Axes | None = None,
     show: bool | None = None,
-    **style: Any,
+    axis_color: Any = None,
+    title: str | None = None,
+    alpha: float = 1.0,
+    color_bar: bool = True,
+    color_bar_label: str | None = None,
+    s: float = 9,
+    log_scale: bool = False,
+    group_remaining_features: bool = True,
+    signed: bool = False,
+    show_data: bool | str = "auto",
+    layered_violin_max_num_bins: int = 20,
+    show_values_in_legend: bool = False,
+    rng: Any = None,
 ) -> Axes:
-    """A beeswarm; bars for three or more outputs; a matrix for interaction values.
+    """Draw a beeswarm; or bars for three or more outputs; or a matrix of interaction values.
 
-    ``plot_type`` forces ``"dot"``, ``"bar"``, ``"violin"`` or ``"layered_violin"``, or for
-    interaction values ``"compact_dot"``, a beeswarm of pairs. ``max_display`` is 20 by default.
-    Further keywords go to the plot that is drawn.
+    Parameters
+    ----------
+    shap_values : array, list of arrays or Explanation
+        The values of many rows.
+    features : table, optional
+        The rows, if the values are a plain array.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    max_display : int, optional
+        The most features to draw: by default 20, or 10 in a matrix.
+    plot_type : str, optional
+        ``"dot"``, ``"bar"``, ``"violin"`` or ``"layered_violin"``, or for interaction values
+        ``"compact_dot"``, a beeswarm of pairs.
+    color, cmap : colour or colour map, optional
+        One colour or a colour map, under either name. Bars take only ``color``.
+    sort : bool, default=True
+        False keeps the features in the order of the columns.
+    class_names : list of str, optional
+        A name for each output.
+    class_inds : list of int, optional
+        The positions of the outputs to draw.
+    plot_size : "auto", float or (float, float), default="auto"
+        Inches for each feature, or the figure's (width, height).
+    use_log_scale, log_scale : bool, default=False
+        Whether a beeswarm has a symmetric log axis, under either name.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+    axis_color : colour, optional
+        The colour of the axes and their ticks.
+    title : str, optional
+        A title for the plot.
+    alpha, color_bar, color_bar_label, s, group_remaining_features
+        As for ``plots.beeswarm``. Violins use only the first three, and other plots none.
+    signed, show_data
+        As for ``plots.bar``.
+    layered_violin_max_num_bins, show_values_in_legend, rng
+        Accepted for code written for shap. They have no effect.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> ax = cuexplain.summary_plot(X * [2, -1], X, ["age", "debt"], show=False)
     """
     source = explanation_of(shap_values, features, feature_names)
     if class_names is not None and "output" in source.axes:
@@ -70,22 +125,25 @@ def summary_plot(
         )
     if plot_type == "compact_dot" and "partner" in source.axes:
         source = _pairs_as_features(one_output(source, output)[0])
-    style = {k: v for k, v in style.items() if k not in _WITHOUT_EFFECT}
-    axis_color = style.pop("axis_color", None)
-    style |= {"output": output, "ax": ax, "show": False}
-    uncoloured = {k: v for k, v in style.items() if k not in _OF_DOTS}
+    style: dict[str, Any] = {"title": title, "output": output, "ax": ax, "show": False}
     count = 20 if max_display is None else max_display
     order = None if sort else list(range(source.size("feature")))
     if plot_type is None and "partner" in source.axes:
-        axes = plots.interactions(source, 10 if max_display is None else max_display, **uncoloured)
+        axes = plots.interactions(source, 10 if max_display is None else max_display, **style)
     elif plot_type == "bar" or (plot_type is None and source.size("output") > 2 and output is None):
-        axes = plots.bar(source, count, order, color=color, **uncoloured)
+        axes = plots.bar(
+            source, count, order, color=color, signed=signed, show_data=show_data, **style
+        )
     else:
         style |= {"color": cmap if color is None else color, "plot_size": plot_size}
+        style |= {"alpha": alpha, "color_bar": color_bar}
+        if color_bar_label is not None:
+            style["color_bar_label"] = color_bar_label
         if plot_type in ("violin", "layered_violin"):
             axes = plots.violin(source, max_display=count, order=order, **style)
         else:
-            style.setdefault("log_scale", use_log_scale)
+            style |= {"s": s, "group_remaining_features": group_remaining_features}
+            style["log_scale"] = use_log_scale or log_scale
             axes = plots.beeswarm(source, count, order, **style)
     if isinstance(plot_size, (tuple, list)) and ax is None:
         axes.figure.set_size_inches(plot_size)
@@ -114,15 +172,59 @@ def dependence_plot(
     display_features: Any = None,
     interaction_index: Any = "auto",
     *,
+    color: Any = None,
+    hist: bool = True,
+    cmap: Any = None,
+    dot_size: float = 10,
+    x_jitter: float | str = "auto",
+    alpha: float = 1.0,
+    xmin: Any = None,
+    xmax: Any = None,
+    ymin: Any = None,
+    ymax: Any = None,
+    overlay: Any = None,
+    axis_color: Any = None,
+    ylabel: str | None = None,
+    title: str | None = None,
     output: Any = None,
-    **style: Any,
+    ax: Axes | None = None,
+    show: bool | None = None,
 ) -> Axes:
-    """One feature's contribution against its value, coloured by another feature.
+    """Draw one feature's contribution against its value, coloured by another feature.
 
-    ``ind`` and ``interaction_index`` are names, positions, or ``"rank(0)"`` for the most
-    important. ``interaction_index="auto"`` picks the colour and None leaves it out. With
-    interaction values, ``ind`` may be a pair, which draws their cell of the matrix.
-    ``display_features`` replaces ``features``. Further keywords go to ``plots.scatter``.
+    Parameters
+    ----------
+    ind : str, int or pair
+        A name, a position, or ``"rank(0)"`` for the most important feature. With interaction
+        values, a pair draws its cell of the matrix.
+    shap_values : array or Explanation
+        The values of many rows.
+    features : table, optional
+        The rows, if the values are a plain array.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    display_features : table, optional
+        Rows to show in place of ``features``.
+    interaction_index : str, int or None, default="auto"
+        The feature that gives the colour, named as for ``ind``. ``"auto"`` picks one, and None
+        leaves it out.
+    color : colour, optional
+        The colour of the dots if no feature gives it.
+    hist, cmap, dot_size, x_jitter, alpha, xmin, xmax, ymin, ymax, overlay
+        As for ``plots.scatter``.
+    axis_color, ylabel, title, output, ax, show
+        As for ``plots.scatter``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> ax = cuexplain.dependence_plot("age", X * [2, -1], X, ["age", "debt"], show=False)
     """
     shown = features if display_features is None else display_features
     source = explanation_of(shap_values, shown, feature_names)
@@ -144,19 +246,31 @@ def dependence_plot(
     else:
         drawn = whole.take(features=[find(ind)])
     if is_auto and len(whole.names) > 1:
-        style["color"] = whole
+        color = whole
     elif interaction_index is not None and not is_auto:
-        style["color"] = whole.take(features=[find(interaction_index)])
-    return plots.scatter(drawn, **style)
+        color = whole.take(features=[find(interaction_index)])
+    return plots.scatter(
+        drawn,
+        color,
+        hist,
+        cmap=cmap,
+        dot_size=dot_size,
+        x_jitter=x_jitter,
+        alpha=alpha,
+        xmin=xmin,
+        xmax=xmax,
+        ymin=ymin,
+        ymax=ymax,
+        overlay=overlay,
+        axis_color=axis_color,
+        ylabel=ylabel,
+        title=title,
+        ax=ax,
+        show=show,
+    )
 
 
-def waterfall_plot(
-    shap_values: Any, max_display: int | None = 10, show: bool | None = None, **style: Any
-) -> Axes:
-    """The same as ``plots.waterfall``."""
-    return plots.waterfall(shap_values, max_display, show, **style)
-
-
+waterfall_plot = plots.waterfall
 text_plot = plots.text
 image_plot = plots.image
 
@@ -177,13 +291,30 @@ _waterfall = SimpleNamespace(waterfall=plots.waterfall, waterfall_legacy=_waterf
 
 
 class Picture:
-    """A plot for a web page, which a notebook shows. ``figure`` is its matplotlib figure."""
+    """A plot for a web page, which a notebook shows.
+
+    Parameters
+    ----------
+    figure : matplotlib.figure.Figure
+        The plot.
+
+    Attributes
+    ----------
+    figure : matplotlib.figure.Figure
+        The plot.
+    """
 
     def __init__(self, figure: Any) -> None:
         self.figure = figure
 
     def html(self) -> str:
-        """One ``<img>`` tag that holds the whole plot."""
+        """Render the plot as HTML.
+
+        Returns
+        -------
+        str
+            One ``<img>`` tag that holds the whole plot.
+        """
         return image_tag(self.figure, "Plot of the features' contributions")
 
     _repr_html_ = html
@@ -200,36 +331,120 @@ def force_plot(
     plot_cmap: Any = None,
     matplotlib: bool = False,
     show: bool | None = None,
-    **style: Any,
+    *,
+    figsize: tuple[float, float] | None = None,
+    ordering_keys: Any = None,
+    ordering_keys_time_format: Any = None,
+    text_rotation: float = 0,
+    contribution_threshold: float = 0.0,
+    max_display: int | None = 8,
+    title: str | None = None,
+    output: Any = None,
+    ax: Axes | None = None,
 ) -> Any:
-    """``plots.force``, as a ``Picture`` for notebooks and ``save_html``.
+    """Draw ``plots.force`` as a picture for a notebook or for ``save_html``.
 
-    With ``matplotlib=True`` it is drawn through pyplot, and the figure is returned.
+    Parameters
+    ----------
+    base_value : Explanation or float
+        An explanation, or as in shap the base value that goes with ``shap_values``.
+    shap_values : array, optional
+        The values, if the first argument is a base value.
+    features : table, optional
+        The rows, if the values are a plain array.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    out_names, link, plot_cmap, figsize, ordering_keys, contribution_threshold
+        As for ``plots.force``.
+    matplotlib : bool, default=False
+        Whether to draw through pyplot, and return the figure.
+    show, max_display, title, output, ax
+        As for ``plots.force``.
+    ordering_keys_time_format, text_rotation
+        Accepted for code written for shap. They have no effect.
+
+    Returns
+    -------
+    Picture or matplotlib.figure.Figure
+        The figure if ``matplotlib`` is true or ``ax`` is given.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> picture = cuexplain.force_plot(0.5, np.array([1.0, -2.0]), feature_names=["age", "debt"])
+    >>> picture.html()[:4]
+    '<img'
     """
-    style = {k: v for k, v in style.items() if k not in _WITHOUT_EFFECT}
-    style |= {"out_names": out_names, "link": link, "plot_cmap": plot_cmap}
-    arguments = (base_value, shap_values, features, feature_names)
-    if matplotlib or style.get("ax") is not None:
-        return plots.force(*arguments, show=show, **style).figure
+    draw = functools.partial(
+        plots.force,
+        base_value,
+        shap_values,
+        features,
+        feature_names,
+        out_names=out_names,
+        link=link,
+        plot_cmap=plot_cmap,
+        figsize=figsize,
+        ordering_keys=ordering_keys,
+        contribution_threshold=contribution_threshold,
+        max_display=max_display,
+        title=title,
+        output=output,
+    )
+    if matplotlib or ax is not None:
+        return draw(ax=ax, show=show).figure
     values = base_value if shap_values is None else shap_values
     is_row = np.ndim(values) == 1 or getattr(values, "axes", ("row",))[0] == "feature"
-    size = style.get("figsize") or (9.5, 2.9 if is_row else 4.4)
+    size = figsize or (9.5, 2.9 if is_row else 4.4)
     figure = canvas.library("figure").Figure(size, layout=canvas.layout().YieldingLayout())
-    plots.force(*arguments, **style | {"ax": figure.add_subplot()})
+    draw(ax=figure.add_subplot())
     return Picture(figure)
 
 
 def initjs() -> None:
-    """Does nothing: these plots need no JavaScript."""
+    """Do nothing. It is here for code written for shap; these plots need no JavaScript.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> cuexplain.initjs()
+    """
 
 
 def getjs() -> str:
-    """The scripts that a page needs for these plots: none."""
+    """Give the scripts that a page needs for these plots, for code written for shap.
+
+    Returns
+    -------
+    str
+        The empty string, since they need none.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> cuexplain.getjs()
+    ''
+    """
     return ""
 
 
 def save_html(out_file: Any, plot: Any, full_html: bool = True) -> None:
-    """Write the result of ``force_plot``, or any plot's axes, to a path or an open text file."""
+    """Write a plot as HTML.
+
+    Parameters
+    ----------
+    out_file : str, path or open text file
+        Where to write.
+    plot : Picture or matplotlib.axes.Axes
+        The result of ``force_plot``, or of any other plot.
+    full_html : bool, default=True
+        Whether to write a whole page, or only the ``<img>`` tag.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> cuexplain.save_html("force.html", cuexplain.force_plot(0.5, np.array([1.0, -2.0])))
+    """
     if not hasattr(plot, "figure"):
         raise InputTypeError(f"save_html takes a plot, such as force_plot's, not {plot!r}.")
     page = Picture(plot.figure).html()
@@ -253,14 +468,63 @@ def decision_plot(
     new_base_value: float | None = None,
     return_objects: bool = False,
     color_bar: bool = True,
+    y_demarc_color: Any = None,
+    auto_size_plot: bool = True,
+    ignore_warnings: bool = False,
+    max_display: int | None = None,
+    highlight: Any = None,
+    link: str = "identity",
+    alpha: float | None = None,
+    plot_color: Any = None,
+    legend_labels: Any = None,
+    legend_location: Any = "best",
+    xlim: tuple[float, float] | None = None,
+    axis_color: Any = None,
+    title: str | None = None,
     output: Any = None,
-    **style: Any,
+    ax: Axes | None = None,
+    show: bool | None = None,
 ) -> Any:
-    """``plots.decision``, where as in shap ``feature_order`` runs from the bottom up.
+    """Draw ``plots.decision`` from shap's arguments.
 
-    ``feature_display_range`` slices that order, by default to its last 20 from the end. Interaction
-    values are drawn as main effects and pairs. ``return_objects`` gives the ``feature_idx`` and
-    ``xlim`` that make another plot match this one. Further keywords go to ``plots.decision``.
+    Interaction values are drawn as main effects and pairs.
+
+    Parameters
+    ----------
+    base_value : Explanation or float
+        An explanation, or as in shap the base value that goes with ``shap_values``.
+    shap_values : array, optional
+        The values, if the first argument is a base value.
+    features : table, optional
+        The rows, if the values are a plain array.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    feature_order : str, list or None, default="importance"
+        As for ``plots.decision``, but a list runs from the bottom up, as in shap.
+    feature_display_range : slice or range, optional
+        The part of that order to draw. By default its last 20, from the end.
+    new_base_value : float, optional
+        Start the lines here, and spread the difference evenly over the features.
+    return_objects : bool, default=False
+        Whether to return what makes another plot match this one.
+    color_bar, y_demarc_color, auto_size_plot, ignore_warnings
+        Accepted for code written for shap. They have no effect.
+    max_display, highlight, link, alpha, plot_color, legend_labels, legend_location
+        As for ``plots.decision``.
+    xlim, axis_color, title, output, ax, show
+        As for ``plots.decision``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes or object
+        With ``return_objects``, an object with ``base_value``, ``shap_values``, ``feature_names``,
+        ``feature_idx`` and ``xlim``.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> ax = cuexplain.decision_plot(0.5, X * [2, -1], X, ["age", "debt"], show=False)
     """
     values, base = (base_value, None) if shap_values is None else (shap_values, base_value)
     source, scale = one_output(explanation_of(values, features, feature_names, base), output)
@@ -280,11 +544,24 @@ def decision_plot(
     part = slice(-1, -21, -1) if feature_display_range is None else feature_display_range
     if isinstance(part, range):
         part = slice(part.start, None if part.stop < 0 <= part.start else part.stop, part.step)
-    style = {"max_display": None} | {k: v for k, v in style.items() if k not in _WITHOUT_EFFECT}
-    show = style.pop("show", None)
-    axes = plots.decision(given, feature_order=upward[part], show=False, **style)
+    axes = plots.decision(
+        given,
+        feature_order=upward[part],
+        max_display=max_display,
+        highlight=highlight,
+        link=link,
+        alpha=alpha,
+        plot_color=plot_color,
+        legend_labels=legend_labels,
+        legend_location=legend_location,
+        xlim=xlim,
+        axis_color=axis_color,
+        title=title,
+        ax=ax,
+        show=False,
+    )
     ends = np.array(axes.get_xlim())
-    canvas.finish(axes, style.get("ax"), show)
+    canvas.finish(axes, ax, show)
     if not return_objects:
         return axes
     return SimpleNamespace(
@@ -292,24 +569,47 @@ def decision_plot(
         shap_values=given.values[:, upward],
         feature_names=[given.names[position] for position in upward],
         feature_idx=upward,
-        xlim=tuple(1 / (1 + np.exp(-ends)) if style.get("link") == "logit" else ends),
+        xlim=tuple(1 / (1 + np.exp(-ends)) if link == "logit" else ends),
     )
 
 
 def multioutput_decision_plot(
-    base_values: Any, shap_values: Any, row_index: int, **style: Any
+    base_values: Any, shap_values: Any, row_index: int, **kwargs: Any
 ) -> Any:
-    """``decision_plot`` of one row, with a line for each output from their mean base value."""
+    """Draw a ``decision_plot`` of one row, with a line for each output.
+
+    Parameters
+    ----------
+    base_values : array of shape (outputs,)
+        The base values. The lines start from their mean.
+    shap_values : array or list of arrays
+        The values, as (rows, features, outputs) or as one array for each output.
+    row_index : int
+        The position of the row.
+    **kwargs : object
+        Passed to ``decision_plot``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes or object
+        What ``decision_plot`` returns.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> values = np.random.default_rng(0).normal(size=(50, 2, 3))
+    >>> ax = cuexplain.multioutput_decision_plot([0.2, 0.3, 0.5], values, 0, show=False)
+    """
     bases = np.ravel(to_host(base_values))
     source = explanation_of(
-        shap_values, style.pop("features", None), style.pop("feature_names", None)
+        shap_values, kwargs.pop("features", None), kwargs.pop("feature_names", None)
     )
     row = source[row_index]
     lines = Explanation(
         np.moveaxis(row.values, -1, 0), bases, None, row.feature_names, axes=("row", *row.axes[:-1])
     )
-    style.setdefault("new_base_value", float(bases.mean()))
-    return decision_plot(lines, **style)
+    kwargs.setdefault("new_base_value", float(bases.mean()))
+    return decision_plot(lines, **kwargs)
 
 
 def group_difference_plot(
@@ -324,7 +624,40 @@ def group_difference_plot(
     show: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each feature's mean contribution in the rows of ``group_mask``, less that in the others."""
+    """Draw each feature's mean contribution in one group of rows, less that in the others.
+
+    Parameters
+    ----------
+    shap_values : array or Explanation
+        The values of many rows, or the model's output for each.
+    group_mask : array of bool
+        For each row, whether it is in the group.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    xlabel : str, optional
+        The label of the horizontal axis.
+    xmin, xmax : float, optional
+        Its limits.
+    max_display : int or None, optional
+        The most features to draw, the last summing the others. None draws all.
+    sort : bool, default=True
+        False keeps the features in the order of the columns.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> ax = cuexplain.group_difference_plot(X * [2, -1], X[:, 0] > 0, show=False)
+    """
     from cuexplain.decisions.groups import group_differences
 
     if np.ndim(shap_values) == 1 and not hasattr(shap_values, "base_values"):  # model outputs
@@ -362,10 +695,55 @@ def partial_dependence_plot(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> tuple[Any, Axes]:
-    """``plots.effect`` of ``partial_dependence``, with shap's arguments. Returns figure and axes.
+    """Compute and draw a partial dependence, from shap's arguments.
 
-    Dashed lines mark the model's and the feature's mean if asked. Each row of ``shap_values``
-    gets a stem from the base value, as long as its contribution.
+    Parameters
+    ----------
+    ind : str, int or tuple
+        The feature, or a pair of them, by name or position.
+    model : object
+        A fitted estimator or booster, a torch module, or a function of rows.
+    data : table or Explanation
+        The rows to average over. An explanation also gives ``shap_values``.
+    xmin, xmax : float or str, default="percentile(0)" and "percentile(100)"
+        The ends of the grid.
+    npoints : int, optional
+        The points in the grid of a numeric feature: by default 100, or 20 for each of a pair.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    hist : bool, default=True
+        Whether to draw the feature's histogram along the bottom.
+    model_expected_value : bool or float, default=False
+        Whether to draw a dashed line at the model's mean output, or the number to draw it at.
+    feature_expected_value : bool, default=False
+        Whether to draw a dashed line at the feature's mean.
+    shap_values : Explanation, optional
+        Rows that each get a stem from the base value, as long as the feature's contribution.
+    ylabel : str, optional
+        The label of the vertical axis.
+    ice : bool, default=True
+        Whether to draw the curves of single rows.
+    ace_opacity, pd_opacity : float, default=1
+        The opacity of the rows' curves, and of their mean.
+    pd_linewidth : float, default=2
+        The width of the mean curve.
+    ace_linewidth : float or "auto", default="auto"
+        The width of the rows' curves.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    tuple
+        The matplotlib figure and axes.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> figure, ax = cuexplain.partial_dependence_plot(0, lambda X: X[:, 0] ** 2, X, show=False)
     """
     from cuexplain.effects.dependence import partial_dependence
     from cuexplain.models.predictor import Predictor

@@ -35,27 +35,60 @@ _PER_PREDICTION = ("base_values", "scores", "completeness_error")
 
 
 class Explanation(Operations):
-    """Attributions, with what is needed to read them.
+    """Attributions, with the base values, data and names that are needed to read them.
 
-    Slices as shap's does: ``e[0]``, ``e[:, "income"]``, ``e[..., 1]``.
+    Calling an explainer gives one. It slices as shap's does: ``e[0]``, ``e[:, "income"]``, ``e[...,
+    1]``. Every parameter is also an attribute.
+
+    Parameters
+    ----------
+    values : array
+        The attributions, usually (rows, features) or (rows, features, outputs).
+    base_values : float or array, optional
+        Where the values start from, for each row and output.
+    data : table, optional
+        The explained rows. A group of several columns has no value of its own.
+    feature_names : list of str, optional
+        The names of the features.
+    output_names : list, optional
+        The names of the outputs.
+    index : array of shape (rows,), optional
+        A label for each row.
+    error_std : array, optional
+        The standard error of each value, if the values were sampled.
+    axes : list of str, optional
+        What each axis of ``values`` runs over: ``"row"``, ``"feature"``, ``"partner"`` (the second
+        feature of an interaction), ``"position"`` (further axes of a tensor) or ``"output"``. By
+        default it follows from the shapes.
+    scores : array, optional
+        LIME's weighted R², for each row and output.
+    completeness_error : array, optional
+        How far a gradient method's values miss the change in output, for each row and output.
+    method : str, optional
+        What was computed, in words.
+    scale : str, default="model output"
+        The unit of the values, such as ``"log-odds of 'repaid'"``.
+    background_size : int, optional
+        The number of background rows.
+    classes : list, optional
+        The model's classes, if the values add up to their scores. With two classes and one output,
+        that output is the second's.
+    display_data : table, optional
+        What plots show in place of ``data``, such as names for codes.
 
     Attributes
     ----------
-    values, error_std
-        Attributions, and their standard errors if they were sampled.
-    axes
-        What each axis of ``values`` runs over: ``"row"``, ``"feature"``, ``"partner"`` (the second
-        feature of an interaction), ``"position"`` (further axes of a tensor) or ``"output"``.
-    base_values, scores, completeness_error
-        One number for each row and output: where the values start from, LIME's weighted R², and
-        what a gradient method's values fail to add up to.
-    encoded, fields
-        The explained data as numbers, and for each feature what those numbers stand for.
-        :attr:`data` decodes them. A group of several columns has no value of its own.
-    method, scale, background_size
-        What was computed, in which units, and against how many background rows.
-    classes
-        The model's classes, if the values add up to their scores. One output is the second's.
+    encoded : array or None
+        ``data`` as numbers, with codes for categories.
+    fields : tuple or None
+        For each feature, what those numbers stand for.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> e = cuexplain.Explanation([[1.0, -2.0], [3.0, 0.0]], 0.5, feature_names=["age", "debt"])
+    >>> e[:, "debt"].values, e.abs.mean(0).values
+    (array([-2.,  0.]), array([2., 1.]))
     """
 
     access = Access()  # who may read files made from it; `load` takes that from its file
@@ -199,7 +232,18 @@ class Explanation(Operations):
         self.error_std = self.error_std if values.shape == old else None
 
     def size(self, axis: str) -> int:
-        """The length of a named axis, or 1 if there is none."""
+        """Give the length of a named axis.
+
+        Parameters
+        ----------
+        axis : str
+            One of the names in ``axes``, such as ``"feature"``.
+
+        Returns
+        -------
+        int
+            The length, or 1 if there is no such axis.
+        """
         return self.values.shape[self.axes.index(axis)] if axis in self.axes else 1
 
     @property
@@ -333,12 +377,30 @@ class Explanation(Operations):
             self.axes = self.axes[:position] + self.axes[position + 1 :]
 
     def replaced(self, **attributes: Any) -> Explanation:
+        """Make a shallow copy with some attributes replaced.
+
+        Parameters
+        ----------
+        **attributes : object
+            The new values by name, such as ``scale="price in euros"``. They are not checked.
+
+        Returns
+        -------
+        Explanation
+            The copy, which shares its other arrays with this one.
+        """
         result = copy.copy(self)
         vars(result).update(attributes)
         return result
 
     def to_host(self) -> Explanation:
-        """The same explanation with NumPy arrays in place of device arrays."""
+        """Move the arrays from the GPU to the host.
+
+        Returns
+        -------
+        Explanation
+            The same explanation, with NumPy arrays.
+        """
         moved = {k: to_host(v)[()] for k, v in vars(self).items() if is_device_array(v)}
         if hasattr(self.index, "to_pandas"):
             moved["index"] = self.index.to_pandas()
@@ -362,11 +424,28 @@ class Explanation(Operations):
 
     @manages_device
     def to_frame(self, library: str | None = None, *, relativities: bool = False) -> Any:
-        """The values as a ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"`` frame.
+        """Convert the values to a data frame.
 
-        It has one row per explained row and one column per feature, or per ``feature:output``.
-        With ``relativities``, a log-link model's values are given as factors, such as 1.12, which
-        multiply ``exp(base_values)`` up to the prediction.
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+        relativities : bool, default=False
+            Whether to give a log-link model's values as factors, such as 1.12, which multiply
+            ``exp(base_values)`` up to the prediction.
+
+        Returns
+        -------
+        data frame
+            A row for each explained row, and a column for each feature or each ``feature:output``.
+
+        Examples
+        --------
+        >>> import cuexplain
+        >>> cuexplain.Explanation([[1.0, -2.0]], feature_names=["age", "debt"]).to_frame()
+           age  debt
+        0  1.0  -2.0
         """
         titles, matrix = self._by_feature()
         if relativities:
@@ -379,24 +458,27 @@ class Explanation(Operations):
     def summary(
         self, library: str | None = None, *, sample_weight: Any = None, relativities: bool = False
     ) -> Any:
-        """A frame of each ``feature``'s ``mean_abs`` and signed ``mean``, largest first.
+        """Summarise each feature's values over the rows.
 
         Parameters
         ----------
         library : str, optional
-            As for :meth:`to_frame`.
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
         sample_weight : array-like, optional
             A weight for each row, such as its exposure.
         relativities : bool, default False
-            For a log-link model, add ``relativity_low`` and ``relativity_high``: the factors at
-            the 5th and 95th percentiles of the rows.
+            For a log-link model, add ``relativity_low`` and ``relativity_high``: the factors at the
+            5th and 95th percentiles of the rows.
 
         Returns
         -------
-        frame
+        data frame
+            Each ``feature``'s ``mean_abs`` and signed ``mean``, largest first.
 
         Examples
         --------
+        >>> from cuexplain import Explanation
         >>> e = Explanation([[1.0], [-3.0]], feature_names=["age"])
         >>> e.summary(sample_weight=[3, 1]).values.tolist()
         [['age', 1.5, 0.0]]
@@ -424,7 +506,13 @@ class Explanation(Operations):
             )
 
     def to_shap(self) -> Any:
-        """The same result as a ``shap.Explanation``, for shap's own plots."""
+        """Convert to shap's own class, for shap's own plots. It needs shap installed.
+
+        Returns
+        -------
+        shap.Explanation
+            The same values, base values, data and names, on the host.
+        """
         host = self.to_host()
         data = host.data.toarray() if hasattr(host.encoded, "toarray") else copy.copy(host.data)
         has_outputs = "output" in self.axes
@@ -438,12 +526,36 @@ class Explanation(Operations):
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a Parquet file that :meth:`load` reads back."""
+        """Write a Parquet file that ``Explanation.load`` reads back.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+
+        Examples
+        --------
+        >>> import cuexplain
+        >>> cuexplain.Explanation([[1.0, -2.0]], 0.5).save("values.parquet")
+        >>> cuexplain.Explanation.load("values.parquet").values
+        array([[ 1., -2.]])
+        """
         storage.save(self.to_host()._without_other_rows(), _stored_attributes(), path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Explanation:
-        """Read a file of :meth:`save`, or the command line's Parquet output, to the host."""
+        """Read a saved explanation.
+
+        Parameters
+        ----------
+        path : str or path
+            A file from ``save``, or the Parquet output of the command line.
+
+        Returns
+        -------
+        Explanation
+            With its arrays on the host.
+        """
         from cuexplain.explain.documents import from_token_table
 
         attributes = storage.load([*_stored_attributes(), "documents"], path)

@@ -122,26 +122,82 @@ class Operations:
         return np.argsort(to_host(self._whole.values)).view(ordering.Positions)
 
     def mean(self, axis: int | None = 0) -> Explanation:
-        """The mean over an axis, or over all if it is None."""
+        """Take the mean over an axis.
+
+        Parameters
+        ----------
+        axis : int or None, default=0
+            The axis to reduce, where 0 is the rows. None reduces all axes.
+
+        Returns
+        -------
+        Explanation
+            The means.
+        """
         return self._reduced("mean", axis)
 
     def sum(self, axis: int | None = 0) -> Explanation:
-        """The sum over an axis, or over all if it is None."""
+        """Take the sum over an axis.
+
+        Parameters
+        ----------
+        axis : int or None, default=0
+            The axis to reduce, where 0 is the rows. None reduces all axes.
+
+        Returns
+        -------
+        Explanation
+            The sums.
+        """
         return self._reduced("sum", axis)
 
     def max(self, axis: int | None = 0) -> Explanation:
-        """The largest value along an axis, or of all if it is None."""
+        """Take the largest value along an axis.
+
+        Parameters
+        ----------
+        axis : int or None, default=0
+            The axis to reduce, where 0 is the rows. None reduces all axes.
+
+        Returns
+        -------
+        Explanation
+            The largest values.
+        """
         return self._reduced("max", axis)
 
     def min(self, axis: int | None = 0) -> Explanation:
-        """The smallest value along an axis, or of all if it is None."""
+        """Take the smallest value along an axis.
+
+        Parameters
+        ----------
+        axis : int or None, default=0
+            The axis to reduce, where 0 is the rows. None reduces all axes.
+
+        Returns
+        -------
+        Explanation
+            The smallest values.
+        """
         return self._reduced("min", axis)
 
     def percentile(self, q: float, axis: int | None = None) -> Explanation:
-        """The ``q``-th percentile, from 0 to 100, along an axis or of all values.
+        """Take a percentile along an axis.
 
         Over rows, numeric ``data`` gets its percentile too, so that the result can be a limit of
         either axis of ``plots.scatter``.
+
+        Parameters
+        ----------
+        q : float
+            The percentile, from 0 to 100.
+        axis : int or None, optional
+            The axis to reduce, where 0 is the rows. None reduces all axes.
+
+        Returns
+        -------
+        Explanation
+            The percentiles.
         """
         if np.ndim(q) or not 0 <= q <= 100:
             raise InputError(f"q must be one number from 0 to 100, not {q!r}.")
@@ -218,15 +274,40 @@ class Operations:
         )
 
     def sample(self, max_samples: int, replace: bool = False, random_state: int = 0) -> Explanation:
-        """Up to ``max_samples`` random entries of the first axis: the ones that shap would draw."""
+        """Draw random entries of the first axis: the same ones that shap would draw.
+
+        Parameters
+        ----------
+        max_samples : int
+            The most entries to draw.
+        replace : bool, default=False
+            Whether an entry may be drawn more than once.
+        random_state : int, default=0
+            The seed.
+
+        Returns
+        -------
+        Explanation
+            The entries that were drawn.
+        """
         count = len(self._whole)
         size = min(check_count("max_samples", max_samples), count)
         return self._whole[np.random.RandomState(random_state).choice(count, size, replace)]
 
     def hclust(self, metric: str = "sqeuclidean", axis: int = 0) -> ordering.Positions:
-        """An order of the rows, or with ``axis=1`` of the features, that puts like beside like.
+        """Find an order that puts similar rows, or similar features, next to each other.
 
-        ``metric`` is one of SciPy's distances. The result suits ``plots.heatmap(instance_order=)``.
+        Parameters
+        ----------
+        metric : str, default="sqeuclidean"
+            One of SciPy's distances.
+        axis : int, default=0
+            0 orders the rows, and 1 the features.
+
+        Returns
+        -------
+        numpy.ndarray
+            The positions in that order, as for ``plots.heatmap(instance_order=)``.
         """
         values = to_host(self._whole.values)
         if values.ndim != 2:

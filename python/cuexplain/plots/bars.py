@@ -32,25 +32,49 @@ def bar(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """Mean absolute contribution of each feature, or the signed contributions of one row.
+    """Draw each feature's mean absolute contribution, or the signed contributions of one row.
 
     Parameters
     ----------
-    shap_values
+    shap_values : Explanation or dict
         An explanation, or a dict of them by cohort. Three or more outputs are stacked.
-    max_display
+    max_display : int or None, default=10
         The most bars to draw, the last one summing the other features. None draws all.
-    order
-        Names or positions from the top down, or a score for each feature: ``e.abs.max(0)``.
-    signed
+    order : list or Explanation, optional
+        Features from the top down, or a score for each such as ``e.abs.max(0)``. By default, the
+        largest mean absolute value first.
+    signed : bool, default=False
         Draw the mean instead of the mean absolute value.
-    sample_weight
+    sample_weight : array or dict, optional
         A weight for each row in the means, such as its exposure. For cohorts, a dict of them.
-    clustering, clustering_cutoff
-        A SciPy linkage matrix of the features. Those closer than the cutoff stand together, with
-        brackets beside them.
-    show_data
+    clustering : array, optional
+        A SciPy linkage matrix of the features, such as from ``utils.hclust``.
+    clustering_cutoff : float, default=0.5
+        Features that are closer than this are drawn together, with brackets beside them.
+    show_data : bool or "auto", default="auto"
         Whether one row's labels give its feature values.
+    color : list or colour map, optional
+        The colours of the cohorts or outputs.
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> e = cuexplain.Explanation(X * [2, -1], 0.5, X, ["age", "debt"])
+    >>> ax = cuexplain.plots.bar(e, show=False)
     """
     series, stacked = _series(shap_values, output, sample_weight)
     first = next(iter(series.values()))
@@ -144,10 +168,32 @@ def importance(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """Bars for permutation, drop-column or impurity importance, or for coefficients.
+    """Draw bars for permutation, drop-column or impurity importance, or for coefficients.
 
-    The ``max_display`` features of largest magnitude are drawn. Whiskers reach one standard
-    deviation over the repeats.
+    Parameters
+    ----------
+    result : Importance
+        The importances. If they have repeats, whiskers show one standard deviation.
+    max_display : int or None, default=15
+        The most features to draw, by absolute size. None draws all.
+    title : str, optional
+        A title for the plot.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> result = cuexplain.permutation_importance(lambda X: X[:, 0], X, X[:, 0], scoring="r2")
+    >>> ax = cuexplain.plots.importance(result, show=False)
     """
     if not hasattr(result, "importances_mean"):
         raise InputTypeError(

@@ -33,11 +33,36 @@ def effect(
 
     One feature gives a curve for each output, or dots for categories; two give a coloured map.
     Ticks along a numeric axis mark the data's deciles, and a category's label gives its share of
-    the rows. If the result has individual curves and one output is drawn, 150 of them and the
-    two most extreme stand behind the mean, unless ``individual`` is false.
+    the rows.
 
-    Several results for one feature, as in ``{"champion": a, "challenger": b}``, share the axes
-    and get a legend.
+    Parameters
+    ----------
+    result : Effect, or a dict or list of them
+        Several results for one feature, as in ``{"champion": a, "challenger": b}``, share the axes
+        and get a legend.
+    individual : bool, default=True
+        Whether to draw individual curves behind the mean, if the result has them and one output is
+        drawn. Of many, 150 and the two most extreme are drawn.
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> result = cuexplain.partial_dependence(lambda X: X[:, 0] ** 2, X, 0, kind="both")
+    >>> ax = cuexplain.plots.effect(result, show=False)
     """
     if isinstance(result, (Mapping, list, tuple)):
         named = (

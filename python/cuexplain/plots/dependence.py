@@ -43,7 +43,7 @@ def scatter(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """A feature's contribution against its value: ``scatter(e[:, "income"], color=e[:, "age"])``.
+    """Draw a feature's contribution against its value.
 
     Categories keep their order if they have one, and else are sorted by their mean contribution,
     which a dash marks. Missing values have a strip of their own. Several features give an array
@@ -51,17 +51,49 @@ def scatter(
 
     Parameters
     ----------
-    color
-        Another feature, a value for each row, or one colour. Given a whole explanation, the
-        feature that best accounts for the vertical spread is used.
-    hist
+    shap_values : Explanation
+        One feature with its data, such as ``e[:, "income"]``, or several.
+    color : Explanation, array or colour, optional
+        Another feature, a value for each row, or one colour. Given a whole explanation, the feature
+        that best accounts for the vertical spread is used.
+    hist : bool, default=True
         Whether to show along the bottom how the feature's values are spread.
-    x_jitter
+    cmap : colour map or str, optional
+        A matplotlib colour map, or its name.
+    dot_size : float, default=10
+        The area of a dot, in square points.
+    x_jitter : float or "auto", default="auto"
         From 0 to 1, how far dots with equal values are moved apart.
-    xmin, xmax, ymin, ymax
+    alpha : float, default=1.0
+        The opacity, from 0 to 1.
+    xmin, xmax, ymin, ymax : float, str or Explanation, optional
         Limits, as numbers, ``"percentile(99)"`` or ``e[:, "income"].percentile(99)``.
-    overlay
+    overlay : dict, optional
         Curves to draw on top, as a dict of names to an ``(x, y)`` pair for each feature.
+    axis_color : colour, optional
+        The colour of the axes and their ticks.
+    ylabel : str, optional
+        The label of the vertical axis, in place of the scale.
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot, or an array of them for several features.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> e = cuexplain.Explanation(X * [2, -1], 0.5, X, ["age", "debt"])
+    >>> ax = cuexplain.plots.scatter(e[:, "age"], color=e[:, "debt"], show=False)
     """
     given = attributions(shap_values, output)
     if given.encoded is None:

@@ -38,12 +38,45 @@ def heatmap(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """Rows from left to right and features from the top down, under a line of the rows' totals.
+    """Draw the contributions as a coloured grid, under a line of the rows' totals.
 
-    Rows are sorted by total, or by ``instance_order``: row positions, or a score for each row such
-    as ``e[:, "income"]``; ``e.hclust()`` puts like rows together. Past 400 rows, each column is the
-    mean of a run of neighbours. ``feature_order`` is as ``order`` in :func:`bar`, and
-    ``feature_values`` is another name for it.
+    Rows run from left to right. Past 400 rows, each column is the mean of some neighbouring rows.
+
+    Parameters
+    ----------
+    shap_values : Explanation
+        An explanation of many rows.
+    instance_order : array of int or Explanation, optional
+        Row positions, or a score for each row such as ``e[:, "income"]``. ``e.hclust()`` puts
+        similar rows together. By default rows are sorted by total.
+    feature_order, feature_values : list or Explanation, optional
+        As ``order`` in ``bar``, under either name.
+    plot_width : float, optional
+        The figure's width, in inches.
+    max_display : int or None, default=10
+        The most features to draw, the last summing the others. None draws all.
+    cmap : colour map or str, optional
+        A matplotlib colour map, or its name.
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> e = cuexplain.Explanation(X * [2, -1], 0.5, X, ["age", "debt"])
+    >>> ax = cuexplain.plots.heatmap(e, show=False)
     """
     given = attributions(shap_values, output)
     ranking = given.ranked(max_display, feature_values if feature_order is None else feature_order)
@@ -98,10 +131,37 @@ def interactions(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """The matrix of mean absolute interaction values, or the signed matrix of one row.
+    """Draw the matrix of mean absolute interaction values, or the signed matrix of one row.
 
     The features that interact most come first. Main effects stand on the diagonal, uncoloured so
     that they do not drown the rest. A pair's effect is split evenly between its two cells.
+
+    Parameters
+    ----------
+    shap_values : Explanation or array
+        Interaction values, such as ``explainer(X, interactions=True)``.
+    max_display : int or None, default=10
+        The most features to draw. None draws all.
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> explainer = cuexplain.ExactExplainer(lambda X: X[:, 0] * X[:, 1], X[:5])
+    >>> ax = cuexplain.plots.interactions(explainer(X, interactions=True), show=False)
     """
     source = explanation_of(shap_values)
     if not hasattr(shap_values, "base_values") and source.axes == ("row", "feature"):

@@ -33,6 +33,12 @@ def differences(
         The most rows of bars, the last one summing the other features.
     order : list, optional
         Features from the top down. By default the largest difference comes first.
+    title : str, optional
+        A title for the plot.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
 
     Returns
     -------

@@ -35,11 +35,11 @@ def image(
     Parameters
     ----------
     explanation : Explanation or array
-        From a ``maskers.Image``, or from ``IntegratedGradients`` or ``DeepExplainer`` on images.
-        An array is shaped as ``pixel_values``, with a last axis of outputs if there are several.
+        From a ``maskers.Image``, or from ``IntegratedGradients`` or ``DeepExplainer`` on images. An
+        array is shaped as ``pixel_values``, with a last axis of outputs if there are several.
     pixel_values : array, optional
-        The images to show in place of the explanation's, such as those before normalising.
-        Numbers outside 0 to 1, or 0 to 255 for integers, are rescaled.
+        The images to show in place of the explanation's, such as those before normalising. Numbers
+        outside 0 to 1, or 0 to 255 for integers, are rescaled.
     output : label, optional
         By default the second of two classes, or else each image's highest.
     max_display : int or None, default 8
@@ -53,7 +53,8 @@ def image(
 
     Returns
     -------
-    array of Axes, of shape (images, 1 + outputs); or ``ax``
+    numpy.ndarray of Axes
+        Of shape (images, 1 + outputs). If ``ax`` is given, that is returned.
 
     Examples
     --------

@@ -32,11 +32,37 @@ def waterfall(
     output: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """One row, ``e[0]``, from the base value to its total, largest contribution first.
+    """Draw one row's steps from the base value to its total, largest contribution first.
 
-    Past ``max_display`` bars, the last sums the other features. Sampled values have whiskers of
-    one standard error. With ``relativities``, which is the default for a model with a log link,
-    steps are shown as factors such as ×1.12, and the base value and total as predictions.
+    Parameters
+    ----------
+    shap_values : Explanation
+        One row, such as ``e[0]``. Sampled values get whiskers of one standard error.
+    max_display : int or None, default=10
+        The most features to draw, the last summing the others. None draws all.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+    relativities : bool, optional
+        Whether to show steps as factors such as ×1.12, and the base value and total as predictions.
+        It is the default for a model with a log link.
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> e = cuexplain.Explanation(X * [2, -1], 0.5, X, ["age", "debt"])
+    >>> ax = cuexplain.plots.waterfall(e[0], show=False)
     """
     given = attributions(shap_values, output)
     if relativities and not given.is_logarithm:
@@ -101,23 +127,56 @@ def force(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """Contributions as opposing pushes that meet at the total: ``force(e[0])``.
+    """Draw contributions as opposing arrows that meet at the total.
 
-    Many rows stand side by side, sorted by total. As in shap, the arguments may also be a base
-    value, an array of values and a table. ``link="logit"`` marks a log-odds axis in probabilities.
+    Many rows are drawn side by side, sorted by total.
 
     Parameters
     ----------
-    contribution_threshold
-        A feature with less than this share of all the pushes is summed with the others.
-    out_names
+    base_value : Explanation or float
+        An explanation, or as in shap the base value that goes with ``shap_values``.
+    shap_values : array, optional
+        The values, if the first argument is a base value.
+    features : table, optional
+        The rows, if the values are a plain array.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    link : {"identity", "logit"}, default="identity"
+        ``"logit"`` labels a log-odds axis with probabilities.
+    max_display : int or None, default=8
+        The most features to draw, the last summing the others. None draws all.
+    contribution_threshold : float, default=0.0
+        A feature with less than this share of all absolute values is summed with the others.
+    out_names : str, optional
         The name of the total.
-    ordering_keys
+    ordering_keys : array of shape (rows,), optional
         A key for each row, by which many rows are sorted.
-    plot_cmap
-        The colours of pushes up and down, or one of shap's names for a pair, such as ``"GnPR"``.
+    plot_cmap : pair of colours or str, optional
+        The colours of positive and negative values, or shap's name for a pair, such as ``"GnPR"``.
+    figsize : (float, float), optional
+        The figure's width and height, in inches.
     matplotlib, text_rotation
-        Accepted for shap's callers. The plot is always matplotlib's, and its labels never meet.
+        Accepted for code written for shap. They have no effect.
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> e = cuexplain.Explanation(X * [2, -1], 0.5, X, ["age", "debt"])
+    >>> ax = cuexplain.plots.force(e[0], show=False)
     """
     given = _given(base_value, shap_values, features, feature_names, output, link)
     width, height = figsize or ((9.5, 2.9) if given.n_rows == 1 else (9.0, 4.4))
@@ -208,20 +267,61 @@ def decision(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """A line for each row, adding one feature at a time from the base value up to its total.
+    """Draw a line for each row, adding one feature at a time from the base value to its total.
 
-    Takes an explanation or the arguments of :func:`force`. Of many rows, 200 are drawn, with the
-    lowest and highest totals and the rows that ``highlight`` picks by position or by mask.
+    Of many rows, 200 are drawn, along with the lowest and highest totals and any highlighted rows.
 
     Parameters
     ----------
-    feature_order
-        ``"importance"``, ``"hclust"`` to put like features together, None for the columns' order,
-        or features from the top down.
-    plot_color
+    base_value : Explanation or float
+        An explanation, or as in shap the base value that goes with ``shap_values``.
+    shap_values : array, optional
+        The values, if the first argument is a base value.
+    features : table, optional
+        The rows, if the values are a plain array.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    feature_order : str, list or None, default="importance"
+        ``"importance"``, ``"hclust"`` to put similar features together, None for the columns'
+        order, or features from the top down.
+    max_display : int or None, default=15
+        The most features to draw, the last summing the others. None draws all.
+    highlight : list of int or mask, optional
+        The rows to draw in black.
+    link : {"identity", "logit"}, default="identity"
+        ``"logit"`` labels a log-odds axis with probabilities.
+    alpha : float, optional
+        The opacity, from 0 to 1.
+    plot_color : colour map or str, optional
         The colour map of the totals.
-    legend_labels, legend_location
-        A name for each row, and where matplotlib puts their legend.
+    legend_labels : list of str, optional
+        A name for each row.
+    legend_location : str, default="best"
+        Where matplotlib puts the legend.
+    xlim : (float, float), optional
+        The limits of the horizontal axis.
+    axis_color : colour, optional
+        The colour of the axes and their ticks.
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> e = cuexplain.Explanation(X * [2, -1], 0.5, X, ["age", "debt"])
+    >>> ax = cuexplain.plots.decision(e, highlight=[0], show=False)
     """
     given = _given(base_value, shap_values, features, feature_names, output, link)
     ranking = given.ranked(max_display, decision_order(given, feature_order))

@@ -41,21 +41,60 @@ def beeswarm(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """A dot for each row and feature, placed by its contribution and coloured by its value.
+    """Draw a dot for each row and feature, placed by its contribution and coloured by its value.
+
+    The order of the features comes from all rows, though only a few thousand are drawn.
 
     Parameters
     ----------
-    max_display, order
-        As for :func:`bar`. The order comes from all rows, though only a few thousand are drawn.
-    color
-        A matplotlib colour map or its name, or one colour for every dot. Unordered categories get
-        a colour for each of their commonest levels, named above them from left to right.
-    clustering, cluster_threshold
-        As ``clustering`` and ``clustering_cutoff`` in :func:`bar`; they set only the order.
-    s
+    shap_values : Explanation
+        An explanation of many rows.
+    max_display : int or None, default=10
+        The most features to draw, the last summing the others. None draws all.
+    order : list or Explanation, optional
+        Features from the top down, or a score for each such as ``e.abs.max(0)``. By default, the
+        largest mean absolute value first.
+    color : colour map, str or colour, optional
+        A matplotlib colour map or its name, or one colour for every dot. Unordered categories get a
+        colour for each of their commonest levels, named above them from left to right.
+    alpha : float, default=1.0
+        The opacity, from 0 to 1.
+    s : float, default=9
         The area of a dot, in square points.
-    plot_size
+    log_scale : bool, default=False
+        Whether the contributions go on a symmetric log axis.
+    clustering, cluster_threshold
+        As ``clustering`` and ``clustering_cutoff`` in ``bar``. Here they set only the order.
+    axis_color : colour, optional
+        The colour of the axes and their ticks.
+    color_bar : bool, default=True
+        Whether to draw the colour bar.
+    color_bar_label : str, default="Feature value"
+        The label of the colour bar.
+    group_remaining_features : bool, default=True
+        Whether the last line sums the features that do not fit.
+    plot_size : "auto", float or (float, float), default="auto"
         Inches for each feature, or the figure's (width, height).
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> e = cuexplain.Explanation(X * [2, -1], 0.5, X, ["age", "debt"])
+    >>> ax = cuexplain.plots.beeswarm(e, show=False)
     """
     given = attributions(shap_values, output)
     if clustering is not None and clustering is not False:
@@ -159,11 +198,61 @@ def violin(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """The density of each feature's contributions over all rows, coloured by its mean value there.
+    """Draw the density of each feature's contributions, coloured by its mean value there.
 
-    ``features`` and ``feature_names`` go with a bare array of values. ``color`` is one colour or a
-    colour map. Both of shap's ``plot_type``s, "violin" and "layered_violin", give this plot, whose
-    colour is continuous whatever ``layered_violin_max_num_bins`` is.
+    Parameters
+    ----------
+    shap_values : Explanation or array
+        The values of many rows.
+    features : table, optional
+        The rows, if the values are a plain array.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    max_display : int or None, default=10
+        The most features to draw, the last summing the others. None draws all.
+    order : list or Explanation, optional
+        Features from the top down, or a score for each such as ``e.abs.max(0)``. By default, the
+        largest mean absolute value first.
+    sort : bool, default=True
+        False keeps the features in the order of the columns.
+    plot_type : {"violin", "layered_violin"}, default="violin"
+        shap's two types, which both give this plot.
+    layered_violin_max_num_bins : int, optional
+        Accepted for code written for shap. It has no effect.
+    color : colour or colour map, optional
+        One colour for every violin, or a colour map.
+    cmap : colour map or str, optional
+        A matplotlib colour map, or its name.
+    alpha : float, default=1.0
+        The opacity, from 0 to 1.
+    color_bar : bool, default=True
+        Whether to draw the colour bar.
+    color_bar_label : str, default="Mean feature value"
+        The label of the colour bar.
+    axis_color : colour, optional
+        The colour of the axes and their ticks.
+    plot_size : "auto", float or (float, float), default="auto"
+        Inches for each feature, or the figure's (width, height).
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> e = cuexplain.Explanation(X * [2, -1], 0.5, X, ["age", "debt"])
+    >>> ax = cuexplain.plots.violin(e, show=False)
     """
     from scipy.ndimage import gaussian_filter1d
 
@@ -221,9 +310,41 @@ def histogram(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes:
-    """Counts of rows by contribution: of one feature, ``e[:, "income"]``, or of each in a stack.
+    """Draw the counts of rows by contribution, for one feature or for each in a stack.
 
     Stacked histograms share their bins, and each is scaled to its own tallest bin.
+
+    Parameters
+    ----------
+    shap_values : Explanation
+        An explanation of many rows, or one feature of it such as ``e[:, "income"]``.
+    max_display : int or None, default=10
+        The most features to draw, the last summing the others. None draws all.
+    order : list or Explanation, optional
+        Features from the top down, or a score for each such as ``e.abs.max(0)``. By default, the
+        largest mean absolute value first.
+    bins : int, default=60
+        About how many bins to use.
+    title : str, optional
+        A title for the plot.
+    output : class label or int, optional
+        The output to draw. The default for two outputs is the second, the positive class.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default the current axes if they are empty, else a new figure.
+    show : bool, optional
+        Whether to call ``pyplot.show``. By default it is called unless ``ax`` is given.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes of the plot.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> e = cuexplain.Explanation(X * [2, -1], 0.5, X, ["age", "debt"])
+    >>> ax = cuexplain.plots.histogram(e[:, "age"], show=False)
     """
     given = attributions(shap_values, output)
     ranking = given.ranked(max_display, order)

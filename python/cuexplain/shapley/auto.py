@@ -56,40 +56,73 @@ _ROWS_COMPARED = 16
 
 
 class Explainer:
-    """Shapley values by an exact method if the model has one, else by ``KernelExplainer``.
+    """Explain any model by Shapley values, with an exact method if the model has one.
 
     The arguments fix what is explained, and the choice of method never changes it: with ``data``,
     interventional values of ``model_output``; without, a tree model's path-dependent values.
 
+    A model without an exact method is explained by ``KernelExplainer``.
+
     Parameters
     ----------
-    model
+    model : object
         A fitted model, a pipeline, or a function of rows, which is explained as it is.
-    model_output
-        ``"raw"`` is the margin of a model that has one, else its probabilities, else ``predict``.
-        ``"probability"`` is ``predict_proba``.
-    algorithm
+    data : table, Background or masker, optional
+        Background rows, which stand in for unknown features. A tree model needs none.
+    link : {"identity", "logit"}, default="identity"
+        ``"logit"`` explains the log-odds of the mean probability.
+    algorithm : str, default="auto"
         ``"auto"``, ``"tree"``, ``"linear"``, ``"exact"``, ``"kernel"``, ``"permutation"`` or
         ``"partition"``.
-    feature_perturbation
-        As for ``TreeExplainer``, which ``"tree_path_dependent"`` chooses.
-    output_names
+    masker : table, Background or masker, optional
+        Another name for ``data``. With ``maskers.Text`` or ``maskers.Image`` it explains documents
+        or images, and with ``maskers.Partition`` it gives Owen values.
+    model_output : {"raw", "probability"}, default="raw"
+        ``"raw"`` is the margin of a model that has one, else its probabilities, else ``predict``.
+        ``"probability"`` is ``predict_proba``.
+    feature_perturbation : {"auto", "interventional", "tree_path_dependent"}, default="auto"
+        As for ``TreeExplainer``. ``"tree_path_dependent"`` needs a tree model.
+    output_names : list, optional
         Names to show for the outputs.
-    masker
-        ``maskers.Text`` or ``maskers.Image`` explains documents or images, each by the estimator
-        with the least error for the budget. ``maskers.Partition`` gives Owen values.
-    data, feature_names, link, nsamples, groups, is_gpu_model, device, dtype, n_jobs, ...
-        As for ``KernelExplainer``.
+    feature_names : list of str, optional
+        Names to show for the columns.
+    groups : dict, optional
+        ``{"name": [columns]}``: columns that count as one feature.
+    nsamples : int or "auto", default="auto"
+        The budget of a sampled method, as for ``KernelExplainer``.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    dtype : float type, optional
+        ``float32`` or ``float64`` (the default), for the results.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    random_state : int or None, default=0
+        The seed.
+    seed : int, optional
+        Another name for ``random_state``, as in shap.
+    silent : bool, default=False
+        Whether to hide the progress bar.
 
     Attributes
     ----------
-    method
-        Which of the algorithms was taken.
-    reason
+    method : str
+        The algorithm that was chosen.
+    reason : str or None
         None if the values come straight from the model's trees or coefficients. Otherwise why they
         cannot, and whether coalitions are evaluated on its compiled parts or by calling it.
-    explainer
+    explainer : object
         The explainer that does the work. Its attributes and methods are available here too.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> explainer = cuexplain.Explainer(DecisionTreeRegressor().fit(X, [0, 0, 0, 4]), X)
+    >>> explainer.method, explainer([[1, 1]]).values.round(6)
+    ('tree', array([[1.5, 1.5]]))
     """
 
     @manages_device
@@ -236,12 +269,45 @@ class Explainer:
         batch_size: int | None = None,
         base_margin: Any = None,
     ) -> Explanation:
-        """Explain rows. A budget, ``nsamples`` or ``max_evals``, bounds only a sampled method.
+        """Explain the rows, documents or images in ``X``.
 
-        Any other option raises if the method that was chosen does not have it. For documents and
-        images, ``outputs`` lists the classes to explain, ``top`` keeps those that are among the
-        ``top`` highest for some input, and ``batch_size`` bounds one call of the model.
-        ``base_margin`` gives each row an offset, as in ``TreeExplainer``.
+        Parameters
+        ----------
+        X : table, list of str, or array of images
+            What to explain.
+        interactions : bool, default=False
+            Whether to compute interaction values.
+        nsamples, max_evals : int or "auto", optional
+            The budget of a sampled method, under either name. Exact methods ignore it.
+        l1_reg : str or float, optional
+            As for ``KernelExplainer.shap_values``.
+        error_bounds : bool, default=True
+            Accepted for code written for shap. Sampled values always have ``error_std``.
+        check_additivity : bool, default=True
+            Whether to check that the values add up to the model's output.
+        approximate : bool, default=False
+            Accepted only as False, for code written for shap.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        outputs : class label or list, optional
+            For documents and images, the classes to explain.
+        top : int, optional
+            For documents and images, keep the classes that are among the ``top`` highest for some
+            input.
+        batch_size : int, optional
+            The most documents or images in one call of the model.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        Explanation
+            The values, with the base values and the data.
+
+        Raises
+        ------
+        InputError
+            If an option does not apply to the method that was chosen.
         """
         refuse_approximate(approximate)
 
@@ -280,7 +346,41 @@ class Explainer:
         silent: bool = False,
         base_margin: Any = None,
     ) -> Any:
-        """(rows, features), with a last axis of outputs if there are several."""
+        """Compute the Shapley values as a plain array.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        nsamples, max_evals : int or "auto", optional
+            The budget of a sampled method, under either name. Exact methods ignore it.
+        npermutations : int, optional
+            For the permutation method, the number of orders for each background row.
+        l1_reg : str or float, optional
+            As for ``KernelExplainer.shap_values``.
+        tree_limit : int, optional
+            For the tree method, how many of the first rounds to explain.
+        as_list : bool, default=False
+            Whether to give several outputs as a list of arrays, as older versions of shap did.
+        check_additivity : bool, default=True
+            Whether to check that the values add up to the model's output.
+        approximate : bool, default=False
+            Accepted only as False, for code written for shap.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        array
+            (rows, features), with a last axis for outputs if there are several.
+
+        Raises
+        ------
+        InputError
+            If an option does not apply to the method that was chosen.
+        """
         refuse_approximate(approximate)
 
         def explain() -> Any:

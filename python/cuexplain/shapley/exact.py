@@ -15,8 +15,26 @@ from cuexplain.shapley.interactions import is_taylor
 class ExactExplainer(AgnosticExplainer):
     """Exact interventional Shapley values and interactions, for at most 20 features or groups.
 
-    A row costs up to ``2**features`` predictions for each background row; a feature on which the
-    two agree halves that. The parameters are ``KernelExplainer``'s, without ``nsamples``.
+    A row costs up to ``2**features`` predictions for each background row. Each feature on which the
+    two agree halves that.
+
+    Parameters
+    ----------
+    model : object
+        A function of rows, such as ``model.predict_proba``, or a fitted estimator.
+    data : table or Background, optional
+        Background rows, all of which are used. Required, unless given as ``masker``.
+    feature_names, link, masker, groups, response, is_gpu_model, device, dtype
+        As for ``KernelExplainer``.
+    n_jobs, random_state, seed, silent
+        As for ``KernelExplainer``.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> explainer = cuexplain.ExactExplainer(lambda X: X[:, 0] * (X[:, 1] + 1), np.zeros((1, 2)))
+    >>> explainer.shap_interaction_values(np.array([2.0, 3.0])).round(6).tolist()
+    [[2.0, 3.0], [3.0, 0.0]]
     """
 
     method = "exact"
@@ -37,7 +55,26 @@ class ExactExplainer(AgnosticExplainer):
         max_evals: int | str | None = None,
         base_margin: Any = None,
     ) -> Explanation:
-        """Values, or interaction values. Refuses to start if ``max_evals`` is too few."""
+        """Explain the rows of ``X``.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        interactions : bool, default=False
+            Whether to compute interaction values.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        max_evals : int or "auto", optional
+            Raise an error at once if ``2**features`` is more than this.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        Explanation
+            The Shapley values or the interaction values.
+        """
         count = len(self.features.players)
         needed = 2**count
         if max_evals not in (None, "auto") and check_count("max_evals", max_evals) < needed:
@@ -52,7 +89,24 @@ class ExactExplainer(AgnosticExplainer):
     def shap_values(
         self, X: Any, silent: bool = False, as_list: bool = False, *, base_margin: Any = None
     ) -> Any:
-        """(rows, features), with a last axis of outputs (or a list, if ``as_list``) for several."""
+        """Compute the Shapley values as a plain array.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        as_list : bool, default=False
+            Whether to give several outputs as a list of arrays, as older versions of shap did.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        array
+            (rows, features), with a last axis for outputs if there are several.
+        """
         return self._values(X, as_list, plan=_plan, silent=silent, base_margin=base_margin)
 
     def shap_interaction_values(
@@ -63,9 +117,24 @@ class ExactExplainer(AgnosticExplainer):
         method: str = "shapley-interactions",
         base_margin: Any = None,
     ) -> Any:
-        """(rows, features, features): half of each interaction; a line sums to its value.
+        """Compute the Shapley interaction values as a plain array.
 
-        ``method="shapley-taylor"`` gives that index, with the main effects on the diagonal.
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        method : {"shapley-interactions", "shapley-taylor"}, default="shapley-interactions"
+            As for ``TreeExplainer.shap_interaction_values``.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        array
+            (rows, features, features), with a last axis for outputs if there are several. Each of a
+            pair's two cells holds half of its interaction, and a feature's cells sum to its value.
         """
         options = {"silent": silent, "base_margin": base_margin, "taylor": is_taylor(method)}
         return self._values(X, plan=_plan, interactions=True, **options)

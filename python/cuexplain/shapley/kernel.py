@@ -39,40 +39,56 @@ class KernelExplainer(AgnosticExplainer):
 
     Parameters
     ----------
-    model
+    model : object
         A function of rows, such as ``model.predict_proba``, or a fitted estimator.
-    data, masker
-        The background, under either name: a table, or a weighted ``Background``. All of it is used.
-    feature_names
+    data : table or Background, optional
+        Background rows, all of which are used. Required, unless given as ``masker``.
+    feature_names : list of str, optional
         Names to show for the background's columns.
-    link
+    link : {"identity", "logit"}, default="identity"
         ``"logit"`` explains the log-odds of the mean probability.
-    nsamples
-        Coalitions for each background row: at least ``2 * features - 1``, or ``"auto"``.
-    groups
-        ``{"name": [columns]}`` makes those columns one player.
-    response
-        For an estimator: ``"auto"`` (a classifier's probabilities), ``"raw"`` or ``"probability"``.
-    is_gpu_model
-        Whether the model takes device arrays. By default this follows from the model and the data.
-    device, n_jobs
-        Where rows are mixed (``"auto"``: where the model runs), and on how many CPU threads.
-    dtype
-        Of the results. Sums are always taken in float64.
-    random_state, seed
-        Fixes the coalitions, under either name.
-    silent
-        Hides the progress bar, and the log line about a long job.
-    output_type
+    nsamples : int or "auto", default="auto"
+        Coalitions for each background row: at least ``2 * features - 1``. ``"auto"`` is exact up to
+        10 features.
+    masker : table, Background or masker, optional
+        Another name for ``data``, as in shap.
+    groups : dict, optional
+        ``{"name": [columns]}``: columns that count as one feature.
+    response : {"auto", "probability", "raw"}, default="auto"
+        The output to explain. ``"auto"`` is a classifier's probabilities, else ``predict``.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
+        Where the model's rows are built. ``"auto"`` is where the model runs.
+    dtype : float type, optional
+        ``float32`` or ``float64`` (the default), for the results. Sums are always in float64.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    random_state : int or None, default=0
+        The seed.
+    seed : int, optional
+        Another name for ``random_state``, as in shap.
+    silent : bool, default=False
+        Whether to hide the progress bar, and the log line about a long job.
+    output_type : str, optional
         ``"numpy"`` or ``"cupy"``: what ``shap_values`` returns. By default, results are where X is.
-    verbose
-        Accepted for cuML's sake. There is nothing more to log.
+    verbose : bool or int, default=False
+        Accepted for code written for cuML. It has no effect.
 
     Attributes
     ----------
+    expected_value : float or numpy.ndarray
+        The mean output over the background.
     reason : str or None
         Why the model is called for every coalition. None if coalitions are evaluated on its
         compiled trees and linear terms, which is many times faster.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> explainer = cuexplain.KernelExplainer(lambda X: X[:, 0] * X[:, 1], np.zeros((1, 2)))
+    >>> explainer.shap_values(np.array([[2.0, 3.0]])).round(6)
+    array([[3., 3.]])
     """
 
     method = "kernel"
@@ -131,12 +147,29 @@ class KernelExplainer(AgnosticExplainer):
         *,
         base_margin: Any = None,
     ) -> Any:
-        """(rows, features), with a last axis of outputs (or a list, if ``as_list``) for several.
+        """Compute the Shapley values as a plain array.
 
-        ``l1_reg`` keeps only some features and shares the rest of the sum among them:
-        ``"num_features(k)"`` the largest ``k``, a number those larger than it, and ``"aic"`` or
-        ``"bic"`` those that stand out from their standard errors.
-        ``base_margin`` gives each row an offset, as in ``TreeExplainer``.
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        nsamples : int or "auto", optional
+            A budget in place of the explainer's.
+        l1_reg : str or float, optional
+            Keep only some features, and share the rest of the sum among them: ``"num_features(k)"``
+            keeps the largest ``k``, a number those larger than it, and ``"aic"`` or ``"bic"`` those
+            that stand out from their standard errors.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        as_list : bool, default=False
+            Whether to give several outputs as a list of arrays, as older versions of shap did.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        array
+            (rows, features), with a last axis for outputs if there are several.
         """
         return self._values(
             X, as_list, nsamples=nsamples, l1_reg=l1_reg, silent=silent, base_margin=base_margin
@@ -151,7 +184,26 @@ class KernelExplainer(AgnosticExplainer):
         nsamples: int | str | None = None,
         base_margin: Any = None,
     ) -> Explanation:
-        """The values of :meth:`shap_values`, with their ``error_std``."""
+        """Explain the rows of ``X``.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        l1_reg : str or float, optional
+            As for ``shap_values``.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        nsamples : int or "auto", optional
+            A budget in place of the explainer's.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        Explanation
+            The Shapley values, with their standard errors as ``error_std``.
+        """
         return self._explanation(
             X,
             nsamples=nsamples,

@@ -18,9 +18,31 @@ _AUTO_EVALUATIONS = 500  # as in shap
 class PermutationExplainer(AgnosticExplainer):
     """Interventional Shapley values from random orders, each walked forward and backward.
 
-    Every background row has its own orders. Values are unbiased and add up to the prediction, and
-    a feature that the model ignores gets exactly 0. The parameters are ``KernelExplainer``'s, with
-    ``max_evals`` as the default budget in place of ``nsamples``.
+    Every background row has its own orders. Values are unbiased and add up to the prediction, and a
+    feature that the model ignores gets exactly 0.
+
+    Parameters
+    ----------
+    model : object
+        A fitted estimator or booster, a torch module, or a function of rows.
+    data : table or Background, optional
+        Background rows, which stand in for unknown features. Required, unless given as ``masker``.
+    feature_names, link, masker, groups, response, is_gpu_model, device, dtype
+        As for ``KernelExplainer``.
+    max_evals : int or "auto", default="auto"
+        The most coalitions for each background row when the explainer is called. ``"auto"`` is 500,
+        or two orders if that is more.
+    n_jobs, random_state, seed, silent, output_type, verbose
+        As for ``KernelExplainer``.
+    masker_type : str, default="independent"
+        Accepted for code written for cuML, and only as ``"independent"``.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> explainer = cuexplain.PermutationExplainer(lambda X: X[:, 0] * X[:, 1], np.zeros((1, 2)))
+    >>> explainer(np.array([[2.0, 3.0]])).values.round(6)
+    array([[3., 3.]])
     """
 
     method = "permutation"
@@ -80,10 +102,25 @@ class PermutationExplainer(AgnosticExplainer):
         error_bounds: bool = True,
         base_margin: Any = None,
     ) -> Explanation:
-        """Values from at most ``max_evals`` coalitions for each background row.
+        """Explain the rows of ``X``.
 
-        ``"auto"`` is 500, or two orders if that is more. ``error_std`` is always given, whatever
-        ``error_bounds`` is; it is NaN if the budget allows only one order.
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        max_evals : int or "auto", optional
+            The most coalitions for each background row, in place of the explainer's budget.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        error_bounds : bool, default=True
+            Accepted for code written for shap. ``error_std`` is always given.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        Explanation
+            The Shapley values. Their ``error_std`` is NaN if the budget allows only one order.
         """
         max_evals = self.max_evals if max_evals is None else max_evals
         budget = None if max_evals == "auto" else check_count("max_evals", max_evals)
@@ -101,7 +138,26 @@ class PermutationExplainer(AgnosticExplainer):
         *,
         base_margin: Any = None,
     ) -> Any:
-        """Values from ``npermutations`` orders for each background row."""
+        """Compute the Shapley values as a plain array.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        npermutations : int, default=10
+            The number of orders for each background row.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        as_list : bool, default=False
+            Whether to give several outputs as a list of arrays, as older versions of shap did.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        array
+            (rows, features), with a last axis for outputs if there are several.
+        """
         count = check_count("npermutations", npermutations)
 
         def plan(n_players: int) -> Plan:

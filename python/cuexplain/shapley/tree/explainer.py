@@ -48,34 +48,57 @@ class TreeExplainer(BaseExplainer):
 
     Parameters
     ----------
-    model
+    model : object
         A fitted XGBoost, LightGBM, CatBoost, scikit-learn, cuML or Treelite tree model, a
         column-wise ``Pipeline`` that ends in one, or the path of a library's own model file.
-    data, masker
-        Background rows, all of which are used. Without them values are path-dependent: the
-        training data's shares at each split stand for an unknown feature.
-    model_output
+    data : table or Background, optional
+        Background rows, all of which are used. Without them the values are path-dependent: an
+        unknown feature follows each branch in proportion to the training rows that did.
+    model_output : str, default="raw"
         ``"raw"`` explains the margin. ``"probability"`` (also spelled ``"predict_proba"`` and
         ``"predict"``) and ``"log_loss"`` rescale it, and need a background.
-    feature_perturbation
+    feature_perturbation : {"auto", "interventional", "tree_path_dependent"}, default="auto"
         ``"auto"`` is ``"interventional"`` with a background, else ``"tree_path_dependent"``. With
         ``"tree_path_dependent"``, any ``data`` takes the place of the training data at each split.
-    groups
-        ``{"name": [columns]}`` makes columns act as one player.
-    device
-        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
-    dtype
+    feature_names : list of str, optional
+        Names to show for the columns.
+    groups : dict, optional
+        ``{"name": [columns]}``: columns that count as one feature.
+    device : str, default="auto"
+        Where to compute: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    dtype : float type, optional
         ``"float32"`` or ``"float64"`` for the arithmetic inside a tree and for the result. By
         default the CPU uses float64 and CUDA float32, and the result is float64.
-    memory_budget
-        Bytes that look-up tables and a background's patterns may take.
-    tree_limit
-        Explain only the first so many rounds. ``expected_value`` is then that of those rounds.
+    n_jobs : int, optional
+        The number of CPU threads. By default, one for each core.
+    masker : table, Background or masker, optional
+        Another name for ``data``, as in shap.
+    memory_budget : int, default=1 GiB
+        The bytes that look-up tables and the summary of a background may take.
+    tree_limit : int, optional
+        How many of the first rounds to explain. ``expected_value`` is then that of those rounds.
+    silent : bool, default=False
+        Whether to hide the progress bar.
 
     Attributes
     ----------
-    expected_value
-        What values start from. For ``"log_loss"`` it is a function of the label.
+    expected_value : float, numpy.ndarray or callable
+        The base value, from which the values start. For ``"log_loss"`` it is a function of the
+        label.
+
+    Raises
+    ------
+    UnsupportedModelError
+        If the model is not made of trees that can be read, or does not predict by them.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> model = DecisionTreeRegressor().fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 4])
+    >>> explainer = cuexplain.TreeExplainer(model)
+    >>> float(explainer.expected_value), explainer.shap_values([[1, 1]]).round(6)
+    (1.0, array([[1.5, 1.5]]))
     """
 
     method = "tree"
@@ -394,12 +417,36 @@ class TreeExplainer(BaseExplainer):
         approximate: bool = False,
         base_margin: Any = None,
     ) -> Array:
-        """Shapley values as (rows, features), or (rows, features, outputs).
+        """Compute the Shapley values as a plain array.
 
-        ``y`` is for ``model_output="log_loss"``. ``tree_limit`` explains only the first rounds.
-        With ``sparse=True`` the result is a SciPy ``csr_array`` of (rows, features) on the host,
-        or a list with one for each output. ``approximate`` is accepted only as False.
-        ``base_margin`` gives each row an offset, which it keeps against the background.
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        y : array of shape (rows,), optional
+            The labels, for ``model_output="log_loss"``.
+        tree_limit : int, optional
+            How many of the first rounds to explain.
+        check_additivity : bool, default=True
+            Whether to check that the values add up to the model's output.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        sparse : bool, default=False
+            Whether to return a SciPy ``csr_array`` on the host, or a list with one for each output.
+        approximate : bool, default=False
+            Accepted only as False, for code written for shap.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset for each row's margin, which the row keeps against the background.
+
+        Returns
+        -------
+        array
+            (rows, features), with a last axis for outputs if there are several.
+
+        Raises
+        ------
+        AdditivityError
+            If the values do not add up to the model's output.
         """
         refuse_approximate(approximate)
         (table, offset), rounds = self._open(X, base_margin), self._rounds(tree_limit)
@@ -422,10 +469,29 @@ class TreeExplainer(BaseExplainer):
         silent: bool = False,
         base_margin: Any = None,
     ) -> Array:
-        """A symmetric (features, features) matrix for each row, whose lines sum to its values.
+        """Compute a symmetric matrix of interaction values for each row.
 
-        Two cells share each pair's Shapley interaction index. With ``method="shapley-taylor"`` they
-        share its Shapley-Taylor index, and the diagonal holds each feature's effect on its own.
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        y : array of shape (rows,), optional
+            The labels, for ``model_output="log_loss"``.
+        tree_limit : int, optional
+            How many of the first rounds to explain.
+        method : {"shapley-interactions", "shapley-taylor"}, default="shapley-interactions"
+            The index that a pair's two cells share. With Shapley-Taylor, the diagonal holds each
+            feature's effect on its own.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        array
+            (rows, features, features), with a last axis for outputs if there are several. A
+            feature's cells sum to its Shapley value.
         """
         table, offset = self._open(X, base_margin)
         options = {"y": y, "offset": offset, "rounds": self._rounds(tree_limit), "silent": silent}
@@ -438,7 +504,24 @@ class TreeExplainer(BaseExplainer):
     def banzhaf_values(
         self, X: Any, y: Any = None, *, silent: bool = False, base_margin: Any = None
     ) -> Array:
-        """Each feature's mean effect over all coalitions. These do not add up to the output."""
+        """Compute each feature's mean effect over all coalitions, which is its Banzhaf value.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        y : array of shape (rows,), optional
+            The labels, for ``model_output="log_loss"``.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset that is added to each row's margin, such as the log of its exposure.
+
+        Returns
+        -------
+        array
+            Shaped as ``shap_values``. These values do not add up to the output.
+        """
         table, offset = self._open(X, base_margin)
         options: dict[str, Any] = {"offset": offset, "rounds": self.tree_limit, "silent": silent}
         return self._values(table, y=y, weighting="banzhaf", **options)
@@ -455,9 +538,29 @@ class TreeExplainer(BaseExplainer):
         approximate: bool = False,
         base_margin: Any = None,
     ) -> Explanation:
-        """The values, or with ``interactions`` the interaction values, as an ``Explanation``.
+        """Explain the rows of ``X``.
 
-        ``base_margin`` gives each row an offset, which counts toward the row's ``base_values``.
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        y : array of shape (rows,), optional
+            The labels, for ``model_output="log_loss"``.
+        interactions : bool, default=False
+            Whether to compute interaction values.
+        check_additivity : bool, default=True
+            Whether to check that the values add up to the model's output.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        approximate : bool, default=False
+            Accepted only as False, for code written for shap.
+        base_margin : array of shape (rows,) or (rows, outputs), optional
+            An offset for each row's margin, which counts toward the row's ``base_values``.
+
+        Returns
+        -------
+        Explanation
+            The Shapley values or the interaction values, with the base values and the rows.
         """
         refuse_approximate(approximate)
         table, offset = self._open(X, base_margin)
@@ -466,7 +569,22 @@ class TreeExplainer(BaseExplainer):
 
     @manages_device
     def mean_abs_interactions(self, X: Any, y: Any = None, *, silent: bool = False) -> Explanation:
-        """The mean absolute interaction matrix, without ever holding one for every row."""
+        """Compute the mean absolute interaction matrix, without holding one for every row.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        y : array of shape (rows,), optional
+            The labels, for ``model_output="log_loss"``.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+
+        Returns
+        -------
+        Explanation
+            (features, features), with a last axis for outputs if there are several.
+        """
         rows, means = self._mean_abs(X, y, silent)
         values = rows.given.device.put(means.matrix(len(rows.players)))
         axes = ("feature", "partner", "output")[: values.ndim]
@@ -474,9 +592,24 @@ class TreeExplainer(BaseExplainer):
 
     @manages_device
     def top_interactions(self, X: Any, k: int = 10, y: Any = None, *, silent: bool = False) -> Any:
-        """A frame of the ``k`` strongest pairs: ``feature``, ``partner`` and ``mean_abs``.
+        """List the pairs of features that interact most.
 
-        That is the mean absolute value of one of the pair's two cells, averaged over outputs.
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        k : int, default=10
+            The number of pairs.
+        y : array of shape (rows,), optional
+            The labels, for ``model_output="log_loss"``.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+
+        Returns
+        -------
+        data frame
+            ``feature``, ``partner`` and ``mean_abs``, which is the mean absolute value of one of
+            the pair's two cells, averaged over outputs.
         """
         k = check_count("k", k)
         rows, means = self._mean_abs(X, y, silent)
