@@ -1,6 +1,7 @@
 """Working memory with many outputs, and Ctrl-C inside another library."""
 
 import _thread
+import signal
 import threading
 import tracemalloc
 
@@ -72,7 +73,9 @@ def test_correlations_in_short_steps_are_those_of_one_product(monkeypatch):
     np.testing.assert_allclose(association.spearman(ranks, ranks), abs(np.corrcoef(ranks)))
 
 
-def test_ctrl_c_does_not_wait_for_the_surrogates_fit(monkeypatch):
+def test_ctrl_c_does_not_wait_for_the_surrogates_fit(monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     released, ended = threading.Event(), []
 
     def fit(*arguments):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 
@@ -16,7 +17,12 @@ def is_from(value: Any, library: str) -> bool:
 
 
 def is_a(value: Any, *class_names: str) -> bool:
-    return any(cls.__name__ in class_names for cls in type(value).__mro__)
+    return not _names_of_bases(type(value)).isdisjoint(class_names)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=256)
+def _names_of_bases(cls: type) -> frozenset[str]:
+    return frozenset(base.__name__ for base in cls.__mro__)
 
 
 def predicts(candidate: Any) -> bool:

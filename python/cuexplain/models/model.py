@@ -30,6 +30,7 @@ Decomposition: TypeAlias = tuple[Structure, Head]
 
 RESPONSES = ("auto", "raw", "probability")
 _PREDICTING = re.compile(r"predict|decision_function|score_samples|^_?apply$")
+_is_predicting = functools.lru_cache(maxsize=1024)(_PREDICTING.search)
 
 
 class Model:
@@ -248,9 +249,7 @@ class Model:
         known = [cls for cls in bases if library_root(cls) in self.libraries]
         for owner in (self.estimator, *(cls for cls in bases if cls not in known)):
             for name, value in list(getattr(owner, "__dict__", {}).items()):
-                is_method = _PREDICTING.search(name) and (
-                    callable(value) or hasattr(value, "__get__")
-                )
+                is_method = _is_predicting(name) and (callable(value) or hasattr(value, "__get__"))
                 if is_method and any(name in vars(cls) for cls in known):
                     return name
         return None

@@ -106,7 +106,9 @@ class LightGBM(Model):
         return False
 
     def read(self) -> Ensemble:
-        return reader.read(self.estimator)
+        text = self.booster.model_to_string()
+        vars(self).setdefault("_header", reader.read_header(text))  # it is slow to ask again
+        return reader.read(self.estimator, text)
 
     def margins(self, table: Table) -> np.ndarray:
         threads = {"num_threads": 1} if table.n_rows < _ROWS_WORTH_THREADS else {}

@@ -101,8 +101,9 @@ class LightGBMInputs(Inputs):
         )
 
 
-def read(model: Any) -> Ensemble:
-    ensemble = read_text(getattr(model, "booster_", model).model_to_string(), model)
+def read(model: Any, text: str | None = None) -> Ensemble:
+    """``text`` is the model's ``model_to_string()``, if that is at hand."""
+    ensemble = read_text(text or getattr(model, "booster_", model).model_to_string(), model)
     return dataclasses.replace(ensemble, classes=class_labels(model) or ensemble.classes)
 
 
@@ -128,7 +129,8 @@ def read_objective(header: dict[str, str]) -> tuple[Link, list[int] | None]:
 
 
 def _fields(block: str) -> dict[str, str]:
-    return dict(line.partition("=")[::2] for line in block.split("\n") if line)
+    parts = [line.partition("=") for line in block.split("\n") if line]
+    return {key: value for key, _, value in parts}
 
 
 def read_text(text: str, model: Any = None) -> Ensemble:
