@@ -165,7 +165,7 @@ def test_a_slight_difference_keeps_its_credit(kind):
 @sampled
 def test_wide_sparse_rows_cost_only_their_stored_columns(kind):
     rng = np.random.default_rng(0)
-    rows = scipy.sparse.random_array((42, 200_000), density=5e-5, rng=rng, format="csr")
+    rows = scipy.sparse.random_array((42, 200_000), density=5e-5, random_state=rng, format="csr")
     slopes = rng.normal(size=rows.shape[1])
     kind(lambda part: part @ slopes, rows[:1]).shap_values(rows[1:2])  # compiles
     tracemalloc.start()

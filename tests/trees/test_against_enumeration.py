@@ -89,6 +89,7 @@ def test_each_background_rows_values_are_rescaled(link, output, function, device
     worth = np.average(games * slope, axis=2, weights=weights)
 
     explainer = TreeExplainer(ensemble, Background(background, weights), output, device=device)
+    y = y if output == "log_loss" else None
     result = explainer(X, y)
     assert_close(result.values, exact.shapley(worth), 1e-8)
     assert_close(result.values.sum(axis=1) + result.base_values, ends[0][:, 0], 1e-10)

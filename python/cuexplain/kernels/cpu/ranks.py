@@ -48,7 +48,7 @@ def rank_into(
     n_rows, n_columns = matrix.shape
     steps = (n_columns, 1) if matrix.flags.c_contiguous else (1, n_rows)
     flat = matrix.ravel("K")
-    flat.setflags(False)  # read-only, for this view alone: one type means one compilation
+    flat.setflags(write=False)  # of the view only; one type means one compilation
     model = (edges.starts, edges.values, edges.missing_range)
     _rank(flat, n_rows, *steps, columns, *model, scratch, ranks)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.core.batching import batches, progress, run_threads
+from cuexplain.core.batching import BRIEF_STEPS, batches, progress, run_threads
 from cuexplain.core.device import manages_device, to_host
 from cuexplain.core.errors import ChangedModelError, InputError, TooLargeError, check_count
 from cuexplain.data.background import as_background
@@ -168,7 +168,7 @@ class CounterfactualExplainer(CallingExplainer):
         )
         own = chosen[:_REFERENCE_ROWS]
         self._isolation = np.sort(
-            nearest(self._rows[own], self._rows, own, self._constraints.weight)
+            _nearest(self._rows[own], self._rows, own, self._constraints.weight)
         )
 
     @property
@@ -231,6 +231,16 @@ class CounterfactualExplainer(CallingExplainer):
             if not (isinstance(trees, Ensemble) and trees.digest() == then.digest()):
                 raise ChangedModelError
         return results
+
+
+def _nearest(
+    rows: np.ndarray, data: np.ndarray, skip: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """``nearest``, in calls that are short enough for Ctrl-C."""
+    found = np.empty(len(rows))
+    for part in batches(len(rows), int(BRIEF_STEPS / 4 / data.size)):
+        found[part] = nearest(rows[part], data, skip[part], weight)
+    return found
 
 
 def _encoded(evaluator: Evaluator, table: Table) -> np.ndarray:
@@ -343,7 +353,7 @@ class _Job:
             distances = self.constraints.distances(rows, limits.origin)
             ranking = np.argsort(distances, kind="stable")
             answers.append(rows := rows[ranking])
-            gaps = nearest(rows, explainer._rows, np.full(len(rows), -1), self.constraints.weight)
+            gaps = _nearest(rows, explainer._rows, np.full(len(rows), -1), self.constraints.weight)
             plausibility = 100 * (explainer._isolation >= gaps[:, None]).mean(axis=1)
             changes = [
                 {
