@@ -52,7 +52,15 @@ def install(log_level: str = "warn") -> None:
 
 
 def uninstall() -> None:
-    """Give shap its own methods back. Explainers that exist keep working, in shap."""
+    """Switch the accelerator off. Explainers that exist keep working, on shap's own code.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> cuexplain.accel.uninstall()
+    >>> cuexplain.accel.enabled()
+    False
+    """
     global _enabled
     if not _enabled:
         return
@@ -67,7 +75,19 @@ def uninstall() -> None:
 
 
 def enabled() -> bool:
-    """Whether :func:`install` has switched the accelerator on."""
+    """Tell whether the accelerator is on.
+
+    Returns
+    -------
+    bool
+        True after ``install``, until ``uninstall``.
+
+    Examples
+    --------
+    >>> import cuexplain
+    >>> cuexplain.accel.enabled()
+    False
+    """
     return _enabled
 
 

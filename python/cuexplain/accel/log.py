@@ -17,7 +17,13 @@ _LEVELS = {
 
 
 class AccelWarning(UserWarning):
-    """shap ran its own code, because its version is untested or because cuexplain failed."""
+    """Warns that shap ran its own code, because its version is untested or cuexplain failed.
+
+    Examples
+    --------
+    >>> import warnings, cuexplain
+    >>> warnings.simplefilter("error", cuexplain.accel.AccelWarning)  # raise instead
+    """
 
 
 class _ToStandardError(logging.Handler):

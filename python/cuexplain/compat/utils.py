@@ -33,10 +33,12 @@ def hclust(
     Parameters
     ----------
     X : table
+        The rows on which to compare the columns.
     y : array-like, optional
-        With labels, two columns are close if either accounts for what the other says about ``y``.
-        A distance is then from 0, for redundant columns, to 1, for independent ones.
+        With labels, two columns are close if either accounts for what the other says about ``y``. A
+        distance is then from 0, for redundant columns, to 1, for independent ones.
     linkage : {"single", "complete", "average"}, default "single"
+        How the distance between two clusters follows from those between their columns.
     metric : str, default "auto"
         ``"auto"`` is that redundancy with ``y``, and ``"cosine"`` without. Any other is SciPy's.
     random_state : int, default 0
@@ -49,9 +51,10 @@ def hclust(
 
     Examples
     --------
+    >>> import numpy as np, cuexplain
     >>> X = np.random.default_rng(0).normal(size=(200, 2))[:, [0, 1, 0]]
-    >>> hclust(X, X.sum(axis=1))[0, :3].round(3)
-    array([0., 2., 0.])
+    >>> cuexplain.utils.hclust(X, X.sum(axis=1))[0, :2]  # the first two columns to be joined
+    array([0., 2.])
     """
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import squareform
@@ -94,7 +97,9 @@ def approximate_interactions(
     index : int or str
         The feature's position or name.
     shap_values : array of shape (rows, features)
+        The Shapley values of the rows.
     X : table
+        The rows.
     feature_names : sequence, optional
         Names for the columns of an array.
 
@@ -105,9 +110,10 @@ def approximate_interactions(
 
     Examples
     --------
+    >>> import numpy as np, cuexplain
     >>> X = np.random.default_rng(0).normal(size=(500, 3))
     >>> values = np.outer(X[:, 0] * np.sign(X[:, 2]), [0.5, 0, 0.5])
-    >>> int(approximate_interactions(0, values, X)[0])
+    >>> int(cuexplain.approximate_interactions(0, values, X)[0])
     2
     """
     whole = attributions(explanation_of(shap_values, X, feature_names), None)
@@ -115,7 +121,28 @@ def approximate_interactions(
 
 
 def potential_interactions(shap_values_column: Any, shap_values_matrix: Any) -> np.ndarray:
-    """:func:`approximate_interactions` for ``explanation[:, feature]`` and ``explanation``."""
+    """Order the features of an explanation by how strongly they seem to interact with one.
+
+    Parameters
+    ----------
+    shap_values_column : Explanation
+        One feature with its data, such as ``e[:, "income"]``.
+    shap_values_matrix : Explanation
+        All the features, with their data.
+
+    Returns
+    -------
+    numpy.ndarray
+        The positions of all features, strongest first.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> e = cuexplain.Explanation(np.outer(X[:, 0] * np.sign(X[:, 2]), [0.5, 0, 0.5]), data=X)
+    >>> int(cuexplain.utils.potential_interactions(e[:, 0], e)[0])
+    2
+    """
     return _by_interaction(
         attributions(shap_values_column, None), attributions(shap_values_matrix, None)
     )

@@ -50,10 +50,19 @@ class Comparison:
     scale: str
 
     def to_frame(self, library: str | None = None) -> Any:
-        """A row for each feature, first those on which the models differ most.
+        """List the features, first those on which the models differ most.
 
-        The columns are ``feature``, ``mean_abs_difference``, ``mean_difference``, ``mean_abs_1``,
-        ``mean_abs_2``, ``rank_1``, ``rank_2`` and ``correlation``.
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            The columns are ``feature``, ``mean_abs_difference``, ``mean_difference``,
+            ``mean_abs_1``, ``mean_abs_2``, ``rank_1``, ``rank_2`` and ``correlation``.
         """
         values = self.difference.values
         gaps = abs(values).mean(axis=0)
@@ -72,10 +81,21 @@ class Comparison:
         return make_frame(columns, library)
 
     def rows(self, top: int | None = 10, library: str | None = None) -> Any:
-        """The ``top`` rows whose outputs differ most, with their index; with None, all rows.
+        """List the rows whose outputs differ most, with their index.
 
-        The columns are ``row`` (its position), ``output_1``, ``output_2``, ``difference``, and the
-        ``feature`` that adds most to that difference, with its ``feature_difference``.
+        Parameters
+        ----------
+        top : int or None, default=10
+            How many rows to list. None lists all.
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            The columns are ``row`` (its position), ``output_1``, ``output_2``, ``difference``, and
+            the ``feature`` that adds most to that difference, with its ``feature_difference``.
         """
         gaps = self.outputs[1] - self.outputs[0]
         order = np.argsort(-abs(gaps), kind="stable")

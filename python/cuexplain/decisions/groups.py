@@ -62,10 +62,20 @@ class GroupDifferences:
     n_missing: int
 
     def to_frame(self, library: str | None = None) -> Any:
-        """A row for each feature and group other than the reference, largest difference first.
+        """Convert the differences to a data frame.
 
-        The columns are ``feature``, ``difference``, ``low``, ``high``, ``group``, ``size``,
-        ``mean``, ``reference``, ``reference_size`` and ``reference_mean``.
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            A row for each feature and group other than the reference, largest difference first. The
+            columns are ``feature``, ``difference``, ``low``, ``high``, ``group``, ``size``,
+            ``mean``, ``reference``, ``reference_size`` and ``reference_mean``.
         """
         feature = np.argsort(-abs(self.differences), axis=1, kind="stable").ravel()
         other = np.repeat(np.arange(len(self.gaps)), len(self.feature_names))

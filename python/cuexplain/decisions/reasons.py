@@ -125,8 +125,8 @@ def reason_codes(
         one, by the sum of their contributions. A feature without a code keeps its name.
     exclude : list, default=()
         Features or codes that are never given as reasons.
-    library : {"pandas", "polars", "pyarrow", "cudf"}, optional
-        The kind of frame to return. By default, the first of these that is installed.
+    library : str, optional
+        ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first installed.
 
     Returns
     -------

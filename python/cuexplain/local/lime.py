@@ -130,11 +130,12 @@ class LimeExplainer(CallingExplainer):
             self._encoded = self._quantities.measured(self._mixer.encode(self._data))
         self._neighbourhoods = Memo(1)
 
-    @functools.wraps(__init__, assigned=())  # so that help() shows the real parameters
     def __new__(cls, model: Any = None, data: Any = None, **options: Any) -> Any:
         return (
             PartsLime(model, data, **options) if isinstance(data, Masker) else super().__new__(cls)
         )
+
+    functools.update_wrapper(__new__, __init__, assigned=())  # help() shows the real parameters
 
     @property
     def _neighbourhood(self) -> Neighbourhood:

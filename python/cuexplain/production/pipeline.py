@@ -40,38 +40,38 @@ class ExplanationPipeline:
 
     Parameters
     ----------
-    explainer
+    explainer : explainer
         A cuexplain explainer that has ``shap_values``.
-    cache
+    cache : path or False, optional
         None keeps answers in memory, a path keeps them in an SQLite file, and False keeps none.
-    timeout
+    timeout : float, optional
         Seconds after which the rows that are not explained yet get a fallback.
-    labels
+    labels : list or dict, optional
         What to call the decisions: a list in the order of the classes, or a dict by class. With a
         ``threshold`` on any other output, the labels for below it and for at or above it.
-    threshold
-        The least probability of the second class that decides for it. For a model without
-        probabilities, the least output.
-    output
+    threshold : float, optional
+        The probability of the second class at or above which it is decided. For a model without
+        probabilities, the same for its output. By default the model's own ``predict`` decides.
+    output : class label or int, optional
         The name or position of the output to decide on, for a model with several.
-    reference
+    reference : table, optional
         Rows that give typical values and global importances, in place of the background.
-    codes
+    codes : dict, optional
         ``{feature: code}`` or ``{feature: (code, wording)}``, as in ``reason_codes``.
-    exclude
+    exclude : list, default=()
         Features or codes that are never given as reasons.
-    toward
+    toward : label or str, optional
         A label, a class, ``"higher"`` or ``"lower"`` that reasons push toward, in place of each
         row's own decision.
-    id_column
+    id_column : str, optional
         A column, or a key of dicts, that is copied to each answer. By default ``"id"``, if the rows
         have one and the model does not.
-    version
+    version : str, optional
         Names this version of the model, so that other pipelines and processes can share its cached
         answers. Tree models need none.
-    cache_bytes
-        The most that the cache holds.
-    workers
+    cache_bytes : int, default=64 MiB
+        The most bytes that the cache holds.
+    workers : int, default=2
         With a ``timeout``, how many requests are explained at once, late ones included.
 
     Examples
@@ -185,8 +185,9 @@ class ExplanationPipeline:
             At least one row.
         top : int, default=4
             The most reasons for a row.
-        library : {"pandas", "polars", "pyarrow", "cudf"}, optional
-            The kind of frame to return. By default, the first of these that is installed.
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
 
         Returns
         -------

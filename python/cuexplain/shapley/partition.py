@@ -33,19 +33,22 @@ class PartitionExplainer(AgnosticExplainer):
     ----------
     model : estimator or function
         As for ``KernelExplainer``. With a masker of text it gets a list of strings.
-    masker : maskers.Partition, maskers.Text, maskers.Image or table
-        A table stands for ``maskers.Partition(table)``. ``data`` is another name for it.
+    masker : maskers.Partition, maskers.Text, maskers.Image or table, optional
+        What to hide, and what takes its place. A table stands for ``maskers.Partition(table)``.
+    feature_names, link, groups
+        As for ``KernelExplainer``. Names and groups are only for tables. A group takes the place of
+        its first column in the hierarchy.
     max_evals : int or "auto", default "auto"
         Evaluations for each background row, document or image. ``"auto"`` is 1,024 for documents
-        and images. For a table it is what exact values take if that is at most 1,024, else 500,
-        or two orders if that is more.
+        and images. For a table it is what exact values take if that is at most 1,024, else 500, or
+        two orders if that is more.
     batch_size : int, optional
         The most documents or images in one call of the model.
     output_names : list, optional
         Names for the outputs.
-    feature_names, link, groups : optional
-        As for ``KernelExplainer``, and only for tables. A group stands where its first column does.
-    response, is_gpu_model, device, dtype, n_jobs, random_state, seed, silent : optional
+    data : table or masker, optional
+        Another name for ``masker``.
+    response, is_gpu_model, device, dtype, n_jobs, random_state, seed, silent
         As for ``KernelExplainer``.
 
     Examples
@@ -59,13 +62,6 @@ class PartitionExplainer(AgnosticExplainer):
     """
 
     method = "partition"
-
-    def __new__(cls, model: Any = None, masker: Any = None, *rest: Any, **options: Any) -> Any:
-        masker = options.get("data") if masker is None else masker
-        if not isinstance(masker, Masker):
-            return super().__new__(cls)
-        options.pop("data", None)
-        return explainer_of_parts(model, masker, "partition", *rest, **options)
 
     def __init__(
         self,
@@ -127,6 +123,15 @@ class PartitionExplainer(AgnosticExplainer):
             columns if order is None else order[columns]
         )
 
+    def __new__(cls, model: Any = None, masker: Any = None, *rest: Any, **options: Any) -> Any:
+        masker = options.get("data") if masker is None else masker
+        if not isinstance(masker, Masker):
+            return super().__new__(cls)
+        options.pop("data", None)
+        return explainer_of_parts(model, masker, "partition", *rest, **options)
+
+    functools.update_wrapper(__new__, __init__, assigned=())  # help() shows the real parameters
+
     def _details(self) -> dict[str, Any]:
         return super()._details() | {"output_names": self._output_names or self.output.names}
 
@@ -162,7 +167,24 @@ class PartitionExplainer(AgnosticExplainer):
         silent: bool = False,
         as_list: bool = False,
     ) -> Any:
-        """(rows, features), with a last axis of outputs (or a list, if ``as_list``) for several."""
+        """Compute the Owen values as a plain array.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        max_evals : int or "auto", optional
+            A budget in place of the explainer's.
+        silent : bool, default=False
+            Whether to hide the progress bar.
+        as_list : bool, default=False
+            Whether to give several outputs as a list of arrays, as older versions of shap did.
+
+        Returns
+        -------
+        array
+            (rows, features), with a last axis for outputs if there are several.
+        """
         return self._values(
             X, as_list, plan=functools.partial(self._plan, max_evals), silent=silent
         )

@@ -13,7 +13,23 @@ from cuexplain.data.table import as_table
 
 
 class Independent(Background):
-    """A background of all of ``data``, or of ``max_samples`` random rows if that is given."""
+    """A background of all the rows of ``data``, or of a random sample of them.
+
+    Parameters
+    ----------
+    data : table or Background
+        The background rows.
+    max_samples : int, optional
+        Keep this many random rows. By default all are kept.
+    random_state : int, default=0
+        The seed for that sample.
+
+    Examples
+    --------
+    >>> import numpy as np, cuexplain
+    >>> len(cuexplain.maskers.Independent(np.ones((1000, 3)), max_samples=100))
+    100
+    """
 
     def __init__(self, data: Any, max_samples: int | None = None, random_state: int = 0) -> None:
         weights = data.weights if isinstance(data, Background) else None

@@ -34,13 +34,13 @@ class Text(Masker):
 
     Parameters
     ----------
-    tokenizer : optional
-        By default tokens are words and emoji, and single characters in scripts without spaces.
-        Or a Hugging Face tokenizer, a function that cuts a string into a list of its pieces, or a
+    tokenizer : tokenizer, callable or str, optional
+        By default tokens are words and emoji, and single characters in scripts without spaces. Or a
+        Hugging Face tokenizer, a function that cuts a string into a list of its pieces, or a
         regular expression for what separates tokens.
     mask_token : str, optional
-        What replaces a hidden token; ``""`` removes it. By default the tokenizer's mask token if
-        it has one, else ``""``.
+        What replaces a hidden token; ``""`` removes it. By default the tokenizer's mask token if it
+        has one, else ``""``.
 
     Examples
     --------

@@ -45,44 +45,48 @@ class CounterfactualExplainer(CallingExplainer):
 
     Parameters
     ----------
-    model
+    model : object
         A fitted estimator, pipeline or booster, a torch module, or a function of rows.
-    data
+    data : table or Background
         Real rows. They give each column's scale, categories and default range.
-    immutable
+    immutable : list of str or int, default=()
         Columns that may not change, by name or position.
-    directions
+    directions : dict, optional
         ``{column: "increase" | "decrease"}``: the only way in which a column may change.
-    ranges
+    ranges : dict, optional
         ``{column: (low, high)}``, or ``{column: [categories]}``: where an answer's value must lie.
-    steps
+    steps : dict, optional
         ``{column: size}``: the column changes only by whole steps from the row's own value. The
         step of a time is a timedelta.
-    costs
+    costs : dict, optional
         ``{column: factor}``: a change in the column counts so many times in the distance.
-    max_changes
+    max_changes : int, optional
         The most columns that one answer changes.
-    response
-        What a target range refers to: ``"probability"``, ``"raw"``, or ``"auto"`` (a
-        classifier's probability, else ``predict``).
-    categorical
+    response : {"auto", "probability", "raw"}, default="auto"
+        What a target range refers to: ``"probability"``, ``"raw"``, or ``"auto"`` (a classifier's
+        probability, else ``predict``).
+    categorical : list of str or int, default=()
         Numeric columns whose numbers are labels.
-    continuous
+    continuous : list of str or int, default=()
         Columns that may take fractions although ``data`` has only whole numbers in them.
-    time_limit
-        Seconds for each row. With None the search does a small, fixed amount of work. With a
-        number it goes on until it has a proof, stops improving, or runs out of time.
-    is_gpu_model, device
+    time_limit : float, optional
+        Seconds for each row. With None the search does a small, fixed amount of work. With a number
+        it goes on until it has a proof, stops improving, or runs out of time.
+    is_gpu_model : bool, optional
+        Whether the model takes GPU arrays. By default, inferred from the model and the data.
+    device : str, default="auto"
         Where the model is called. The search itself runs on the CPU.
-    n_jobs
+    n_jobs : int, optional
         Threads, over rows, for tree ensembles.
-    random_state
+    random_state : int or None, default=0
         The same seed gives a row the same answers, in any batch.
 
     Attributes
     ----------
-    model, background
-        The model, and ``data`` as a ``Background``.
+    model : object
+        The model.
+    background : Background
+        The rows of ``data``.
 
     Examples
     --------
@@ -183,18 +187,23 @@ class CounterfactualExplainer(CallingExplainer):
     def __call__(
         self, X: Any, target: Any, k: int = 1, *, output: Any = None, silent: bool = False
     ) -> list[Counterfactuals]:
-        """Search for each row of ``X``.
+        """Search for counterfactuals of each row of ``X``.
 
         Parameters
         ----------
-        target
-            A class label, or a ``(low, high)`` range of the response with None for an open end.
-            For a binary classifier a range is of the second class.
-        k
-            How many answers to give. Each is sought among rows that leave alone a column of every
-            earlier answer; when there are none, among rows at least 0.25 from them.
-        output
+        X : table
+            The rows to change.
+        target : class label or (low, high)
+            A class label, or a ``(low, high)`` range of the response with None for an open end. For
+            a binary classifier a range is of the second class.
+        k : int, default=1
+            How many answers to give. To keep them varied, each must leave unchanged some column
+            that each earlier answer changed, or failing that, lie at least 0.25 from the earlier
+            ones.
+        output : class label or int, optional
             The class or output that a range is for, if there are several.
+        silent : bool, default=False
+            Whether to hide the progress bar.
 
         Returns
         -------

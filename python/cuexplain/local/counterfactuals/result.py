@@ -17,26 +17,28 @@ class Counterfactuals:
 
     Attributes
     ----------
-    rows
+    rows : table
         A table like ``X`` with one row per answer. Empty if none was found.
-    predictions
-        The model's own response for each answer: that of the target class, or of the output
-        that the range is for.
-    original_prediction
+    predictions : array
+        The model's own response for each answer: that of the target class, or of the output that
+        the range is for.
+    original_prediction : float
         The same response for the unchanged row.
-    distances
+    distances : array
         L1 distance in standard deviations, times any ``costs``. A changed category or a filled-in
         value counts 1.
-    changes
+    changes : list of dict
         For each answer, ``{column: (old, new)}``.
-    plausibility
+    plausibility : array
         For each answer, the percentage of real rows that are at least as far from their nearest
         real neighbour. Near 0, the answer is unlike anything in the data.
-    proved
-        Whether the search proved that no allowed row is nearer than the first answer, or, if
-        there is no answer, that none exists.
-    reason
+    proved : bool
+        Whether the search proved that no allowed row is nearer than the first answer, or, if there
+        is no answer, that none exists.
+    reason : str or None
         Why there are fewer answers than were asked for, else None.
+    target : object
+        The class or range that was asked for.
     """
 
     rows: Any
@@ -58,7 +60,19 @@ class Counterfactuals:
         return self.proved and len(self) > 0
 
     def to_frame(self, library: str | None = None) -> Any:
-        """One row for each answer: its changes in words, and its figures."""
+        """Convert the answers to a data frame.
+
+        Parameters
+        ----------
+        library : str, optional
+            ``"pandas"``, ``"polars"``, ``"pyarrow"`` or ``"cudf"``. By default, the first
+            installed.
+
+        Returns
+        -------
+        data frame
+            One row for each answer: its changes in words, and its figures.
+        """
         columns = {
             "changes": np.array([_in_words(change) for change in self.changes], str),
             "n_changed": np.array([len(change) for change in self.changes], np.int64),
