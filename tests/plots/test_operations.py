@@ -65,6 +65,8 @@ def test_orders(small):
     assert small[:, order[-1]].feature_names == "income"
     assert small[:, order.flip[:2]].feature_names == ["income", "age"]
     assert Explanation.abs.max(0).apply(small).values.tolist() == [1, 4, 0.5]
+    assert Explanation.min(0).apply(small).values.tolist() == small.values.min(0).tolist()
+    assert Explanation.hclust().apply(small).tolist() == small.hclust().tolist()
 
 
 @pytest.mark.parametrize("count", [30, 1500])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _NO_ERRORS: dict[str, Any] = {"error_std": None, "scores": None, "completeness_error": None}
 _UNSTATED_SCALE = "model output"
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 class Deferred:
@@ -56,6 +58,18 @@ class _Deferrable:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return Deferred(self._getter) if instance is None else self._getter(instance)
+
+
+def _deferrable(method: _Method) -> _Method:
+    """A method that gives a :class:`Deferred` when it is called on the class."""
+
+    @functools.wraps(method)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if arguments and isinstance(arguments[0], Operations):
+            return method(*arguments, **keywords)
+        return Deferred(lambda explanation: method(explanation, *arguments, **keywords))
+
+    return cast(_Method, call)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Explanation]:
@@ -121,6 +135,7 @@ class Operations:
         """The positions that sort the last axis upward; ``.flip`` of them sorts it downward."""
         return np.argsort(to_host(self._whole.values)).view(ordering.Positions)
 
+    @_deferrable
     def mean(self, axis: int | None = 0) -> Explanation:
         """Take the mean over an axis.
 
@@ -136,6 +151,7 @@ class Operations:
         """
         return self._reduced("mean", axis)
 
+    @_deferrable
     def sum(self, axis: int | None = 0) -> Explanation:
         """Take the sum over an axis.
 
@@ -151,6 +167,7 @@ class Operations:
         """
         return self._reduced("sum", axis)
 
+    @_deferrable
     def max(self, axis: int | None = 0) -> Explanation:
         """Take the largest value along an axis.
 
@@ -166,6 +183,7 @@ class Operations:
         """
         return self._reduced("max", axis)
 
+    @_deferrable
     def min(self, axis: int | None = 0) -> Explanation:
         """Take the smallest value along an axis.
 
@@ -181,6 +199,7 @@ class Operations:
         """
         return self._reduced("min", axis)
 
+    @_deferrable
     def percentile(self, q: float, axis: int | None = None) -> Explanation:
         """Take a percentile along an axis.
 
@@ -294,6 +313,7 @@ class Operations:
         size = min(check_count("max_samples", max_samples), count)
         return self._whole[np.random.RandomState(random_state).choice(count, size, replace)]
 
+    @_deferrable
     def hclust(self, metric: str = "sqeuclidean", axis: int = 0) -> ordering.Positions:
         """Find an order that puts similar rows, or similar features, next to each other.
 
