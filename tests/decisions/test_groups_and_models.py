@@ -98,3 +98,10 @@ def test_compare_matches_features_and_rows():
 def test_what_cannot_be_compared(other, message):
     with pytest.raises(cuexplain.CuexplainError, match=message):
         compare(E, other)
+
+
+def test_an_ordered_feature_keeps_its_order():
+    size = pd.Categorical(["small", "large"] * 2 + [None], ["small", "large"], ordered=True)
+    e = Explanation([[1.0], [4.0], [3.0], [6.0], [9.0]], data=pd.DataFrame({"size": size}))
+    gap = group_differences(e, "size")
+    assert (gap.groups, gap.gaps.tolist(), gap.n_missing) == (["small", "large"], [3.0], 1)

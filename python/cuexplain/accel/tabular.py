@@ -166,7 +166,7 @@ def _masked_values(
     model, background, link = _linked(explainer, model, data, outputs)
     with_pairs = order is True or order == 2
     algorithms = ("tree",) if with_pairs else ("tree", "linear")
-    ours = _from_structure(model, background, algorithms) if link == "identity" else None
+    ours: Any = _from_structure(model, background, algorithms) if link == "identity" else None
     if ours is None and is_exact:
         ours = ExactExplainer(model, background, link=link)
     elif ours is None:

@@ -165,7 +165,7 @@ def group_differences(
         raise InputError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}.")
     found = Contributions(explanation)
     chosen = found.one_output(output)
-    by = explanation[:, by].data if isinstance(by, str) else by
+    by = _feature(explanation, by) if isinstance(by, str) else by
     groups, codes = _groups(_per_row(by, found, "by"), reference)
     shares = _shares(weights, found, groups, codes)
     means, variances, freedom = _moments(found, chosen, codes, shares, len(groups))
@@ -218,6 +218,16 @@ def _per_row(given: Any, found: Contributions, what: str) -> Column:
         )
     table = as_table(cells, what)
     return (table if order is None else table.rows(order)).column(0)
+
+
+def _feature(explanation: Any, name: str) -> Any:
+    """A feature's values, as an ordered category if it was one."""
+    one = explanation[:, name]
+    if not (one.fields and one.fields[0].is_ordered):
+        return one.data
+    import pandas
+
+    return pandas.Categorical(one.data, one.fields[0].levels, ordered=True)
 
 
 def _series(cells: Any) -> Any:

@@ -66,6 +66,6 @@ def collect_lists(
         advance(n_rows)
 
     counts = cp.zeros(last - first, cp.int64)
-    arguments = (lists, len(lists), first, weights.shape[1], terms, entries, keys, sums, counts)
-    launch("collect.cu", "list_keys", blocks_for(len(lists), TILE), TILE, arguments)
+    listed = (lists, len(lists), first, weights.shape[1], terms, entries, keys, sums, counts)
+    launch("collect.cu", "list_keys", blocks_for(len(lists), TILE), TILE, listed)
     return Lists(cp.asarray(starts), counts, keys, sums.view(cp.int64) * cp.asarray(unit))

@@ -7,6 +7,8 @@ finished split is followed by a PARTNER step for each other player on its path.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from cuexplain.kernels.cuda.programs import ADDITIONS, STEP, Program, lines_of, put_step
@@ -79,12 +81,12 @@ def _list_steps(
     steps, line_of, _ = listing
     path = np.empty(len(splits) and splits["edge"].max() // 2 + 1, np.int64)
 
-    def slot_of(i: int) -> int:
+    def slot_of(i: int) -> Any:
         return np.int64(
             pair_slots[entries[i] + splits[i].position] if len(entries) else splits[i].slot
         )
 
-    def next_feature(i: int) -> int:
+    def next_feature(i: int) -> Any:
         return np.int64(splits[min(i + 1, len(splits) - 1)].feature)
 
     def put_partners(n: int, i: int) -> int:
