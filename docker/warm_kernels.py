@@ -30,4 +30,5 @@ for model, rows in itertools.product(models, (X, X.astype(np.float32))):
         for count in (200, len(rows)):
             explainer.shap_interaction_values(rows[:count])
     summary = cuexplain.kmeans(rows, 5)
-    cuexplain.KernelExplainer(model, summary, device="cpu", silent=True)(rows[:2])
+    for given in (model, lambda rows: rows.sum(axis=1)):  # a function is called, not compiled
+        cuexplain.KernelExplainer(given, summary, device="cpu", silent=True)(rows[:2])

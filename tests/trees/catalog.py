@@ -143,13 +143,17 @@ def categorical(make, levels=tuple("uvwxyz"), unseen=None, missing=True, **optio
     """The rows list their categories in another order than training did."""
     table, y = frame(levels if isinstance(levels, pd.Index) else list(levels))
     model, rows = make(**options).fit(table, y), table.iloc[:24].copy()
-    rows["c"] = rows["c"].cat.set_categories(
-        [*levels[::-1], unseen] if unseen else table["c"].cat.categories[::-1]
-    )
+    backwards = table["c"].cat.categories[::-1].copy(deep=True)  # XGBoost 3.2 ignores strides
+    rows["c"] = rows["c"].cat.set_categories([*levels[::-1], unseen] if unseen else backwards)
     rows.iloc[:2, 2] = unseen or levels[0]
     if missing:
         rows.iloc[2:4, 2] = np.nan
     return model, rows
+
+
+def unsigned_categories():
+    pytest.importorskip("xgboost", "3.3", reason="XGBoost 3.2 cannot train on these categories")
+    return categorical(xgb, pd.Index([7, 50667, 60311], dtype="uint16"))
 
 
 def coded(make, fit=None, **options):
@@ -312,7 +316,7 @@ add("xgb_targets", plain, xgb, "several")
 add("xgb_vector_leaves", plain, xgb, "classes", multi_strategy="multi_output_tree")
 add("xgb_pruned", plain, xgb, tree_method="exact", gamma=15, max_depth=5, enable_categorical=False)
 add("xgb_quantiles", plain, xgb, objective="reg:quantileerror", quantile_alpha=[0.2, 0.8])
-add("xgb_unsigned_categories", categorical, xgb, pd.Index([7, 50667, 60311], dtype="uint16"))
+add("xgb_unsigned_categories", unsigned_categories)
 add("xgb_extreme_base_score", plain, xgb, "binary", base_score=1 - 1e-7)
 add("xgb_poisson", plain, xgb, "positive", objective="count:poisson")
 add("xgb_cox", plain, xgb, "positive", objective="survival:cox")

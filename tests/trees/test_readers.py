@@ -55,6 +55,8 @@ def own_values(name, model, X):
         pool = pytest.importorskip("catboost").Pool(X, cat_features=model.get_cat_feature_indices())
         values = model.get_feature_importance(pool, type="ShapValues")
     else:
+        if name == "iso_weighted":  # under scikit-learn 1.7, shap fails its own additivity check
+            pytest.importorskip("sklearn", "1.8")
         result = pytest.importorskip("shap").TreeExplainer(model)(X)
         values = np.moveaxis(np.concatenate([result.values, result.base_values[:, None]], 1), 1, -1)
     return values.reshape(len(X), -1, 5)
