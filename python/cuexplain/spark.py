@@ -56,8 +56,12 @@ def shap_values(
 
     Examples
     --------
-    >>> values = cuexplain.spark.shap_values(explainer, frame, keep=["id"])  # doctest: +SKIP
-    >>> values.write.parquet("values")  # doctest: +SKIP
+    >>> import cuexplain, pyspark.sql  # doctest: +SKIP
+    >>> spark = pyspark.sql.SparkSession.builder.getOrCreate()  # doctest: +SKIP
+    >>> explainer = cuexplain.LinearExplainer(([2.0, -1.0], 0.0), [[0.0, 0.0]])  # doctest: +SKIP
+    >>> frame = spark.createDataFrame([(7, 1.0, 3.0)], ["id", "a", "b"])  # doctest: +SKIP
+    >>> cuexplain.spark.shap_values(explainer, frame, keep="id").first()  # doctest: +SKIP
+    Row(id=7, a=2.0, b=-3.0, base_value=0.0)
     """
     job = _Job.of(explainer, frame, keep)
     options = {} if check_additivity else {"check_additivity": False}
@@ -95,11 +99,17 @@ def reason_codes(
     Returns
     -------
     pyspark.sql.DataFrame
-        The kept columns, ``score``, ``decision`` and the columns of ``cuexplain.reason_codes``.
+        The kept columns, ``score``, ``decision`` if the model or a ``threshold`` gives one, and
+        the columns of ``cuexplain.reason_codes``.
 
     Examples
     --------
-    >>> cuexplain.spark.reason_codes(explainer, frame, "id", top=2).show()  # doctest: +SKIP
+    >>> import cuexplain, pyspark.sql  # doctest: +SKIP
+    >>> spark = pyspark.sql.SparkSession.builder.getOrCreate()  # doctest: +SKIP
+    >>> explainer = cuexplain.LinearExplainer(([2.0, -1.0], 0.0), [[0.0, 0.0]])  # doctest: +SKIP
+    >>> frame = spark.createDataFrame([(7, 1.0, 3.0)], ["id", "a", "b"])  # doctest: +SKIP
+    >>> cuexplain.spark.reason_codes(explainer, frame, keep="id", top=1).first()  # doctest: +SKIP
+    Row(id=7, score=-1.0, reason_1='b', contribution_1=-3.0)
     """
     job = _Job.of(explainer, frame, keep)
     decider = Decider(explainer, labels, threshold, toward=toward)
@@ -124,7 +134,12 @@ def summary(explainer: Any, frame: Any, *, library: str | None = None) -> Any:
 
     Examples
     --------
-    >>> cuexplain.spark.summary(explainer, frame)  # doctest: +SKIP
+    >>> import cuexplain, pyspark.sql  # doctest: +SKIP
+    >>> spark = pyspark.sql.SparkSession.builder.getOrCreate()  # doctest: +SKIP
+    >>> explainer = cuexplain.LinearExplainer(([2.0, -1.0], 0.0), [[0.0, 0.0]])  # doctest: +SKIP
+    >>> frame = spark.createDataFrame([(1.0, 3.0)], ["a", "b"])  # doctest: +SKIP
+    >>> cuexplain.spark.summary(explainer, frame)["mean"].tolist()  # doctest: +SKIP
+    [-3.0, 2.0]
     """
     job = _Job.of(explainer, frame, ())
     width = jobs.partial_sums(job.empty.values).size
