@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -194,11 +193,12 @@ def _frame_values(explainer: Any, frame: Any, options: dict[str, Any]) -> tuple[
     _check_category_codes(explainer, frame._meta)
     empty = explainer(frame._meta)
     titles, matrix = empty._by_feature()
-    # As arguments of their own, long lists reach the function uncomputed under Dask 2025.1.
-    fixed = {"columns": list(frame.columns), "titles": titles, "options": options}
     values = frame.map_partitions(
-        functools.partial(_explain_partition, **fixed),
+        _explain_partition,
         delayed(explainer),
+        list(frame.columns),
+        titles,
+        options,
         meta=type(frame._meta)(matrix, columns=titles, index=frame._meta.index),
     )
     return values, empty

@@ -141,6 +141,7 @@ def test_a_background_worked_through_in_brief_calls_gives_the_same(named, monkey
 
 def test_wide_sparse_rows_are_never_made_dense():
     X = scipy.sparse.random_array((200, 200_000), density=1e-4, random_state=0, format="csr")
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # for SciPy 1.14
     model = catalog.rf(max_features=1000).fit(X, np.arange(200))
     explainer = TreeExplainer(model)
     explainer.shap_values(X[:9])
