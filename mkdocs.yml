@@ -19,7 +19,9 @@ plugins:
           paths: [python]
           options:
             docstring_style: numpy
-            filters: ["!^_"]
+            filters: # the second leaves out what only the package's own layers call
+              - "!^_"
+              - "!^(of|check_logarithm|prepare|read|split|filling|explanation|outputs|model_rows|allowed_error|settings|limit_threads)$"
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true

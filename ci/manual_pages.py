@@ -29,7 +29,7 @@ MODULES = {
     "Plots": ["plots"],
     "Dask and Spark": ["dask", "spark"],
     "The accelerator": ["accel"],
-    "shap's spellings": ["utils"],
+    "shap's spellings": ["utils", "links"],
 }
 
 
@@ -51,7 +51,7 @@ def address(title: str) -> str:
 
 def on_config(config: Any) -> None:
     reference = [{title: address(title)} for title in reference_pages()]
-    config.nav.insert(-1, {"Reference": reference})
+    config.nav.insert(-1, {"Reference": [*reference, "result-classes.md"]})
 
 
 def on_files(files: Files, config: Any) -> Files:

@@ -5,6 +5,7 @@ import doctest
 import inspect
 import pkgutil
 import re
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
@@ -12,21 +13,8 @@ import pytest
 import cuexplain
 
 MODULES = ["accel", "dask", "explainers", "links", "maskers", "plots", "spark", "utils"]
-RESULTS = [
-    "compat.plots:Picture",
-    "decisions.comparison:Comparison",
-    "decisions.groups:GroupDifferences",
-    "effects.result:Effect",
-    "gradients.comparison:BaselineComparison",
-    "importance.coefficients:Coefficients",
-    "importance.result:Importance",
-    "importance.surrogate:Rule",
-    "importance.surrogate:Surrogate",
-    "local.counterfactuals.result:Counterfactuals",
-    "local.rules:Anchor",
-    "local.rules:Anchors",
-    "production.drift:DriftReport",
-]
+RESULTS_PAGE = Path(__file__).parents[1] / "docs" / "result-classes.md"
+RESULTS = re.findall(r"^::: (.+)", RESULTS_PAGE.read_text("utf-8"), re.M)
 # Methods that only the package's own layers call.
 INTERNAL = {"check_logarithm", "explanation", "filling", "of", "prepare", "read", "split"}
 # The first has shap's signature, and the second takes the name of any attribute.
@@ -67,7 +55,7 @@ def cases(items):
 
 NAMES = public_names(cuexplain)
 NAMES += [item for module in MODULES for item in public_names(getattr(cuexplain, module))]
-RESULT_CLASSES = [pkgutil.resolve_name(f"cuexplain.{name}") for name in RESULTS]
+RESULT_CLASSES = [pkgutil.resolve_name(name) for name in RESULTS]
 METHODS = [m for owner in NAMES + RESULT_CLASSES if inspect.isclass(owner) for m in methods(owner)]
 
 

@@ -17,20 +17,22 @@ if TYPE_CHECKING:
     from cuexplain.compat import explainers as explainers
     from cuexplain.compat import links as links
     from cuexplain.compat import utils as utils
+    from cuexplain.compat.decision_plots import decision_plot as decision_plot
+    from cuexplain.compat.decision_plots import (
+        multioutput_decision_plot as multioutput_decision_plot,
+    )
     from cuexplain.compat.explainers import AdditiveExplainer as AdditiveExplainer
     from cuexplain.compat.explainers import GPUTreeExplainer as GPUTreeExplainer
     from cuexplain.compat.explainers import GradientExplainer as GradientExplainer
     from cuexplain.compat.explainers import SamplingExplainer as SamplingExplainer
-    from cuexplain.compat.plots import decision_plot as decision_plot
+    from cuexplain.compat.force_plots import force_plot as force_plot
+    from cuexplain.compat.force_plots import getjs as getjs
+    from cuexplain.compat.force_plots import initjs as initjs
+    from cuexplain.compat.force_plots import save_html as save_html
     from cuexplain.compat.plots import dependence_plot as dependence_plot
-    from cuexplain.compat.plots import force_plot as force_plot
-    from cuexplain.compat.plots import getjs as getjs
     from cuexplain.compat.plots import group_difference_plot as group_difference_plot
     from cuexplain.compat.plots import image_plot as image_plot
-    from cuexplain.compat.plots import initjs as initjs
-    from cuexplain.compat.plots import multioutput_decision_plot as multioutput_decision_plot
     from cuexplain.compat.plots import partial_dependence_plot as partial_dependence_plot
-    from cuexplain.compat.plots import save_html as save_html
     from cuexplain.compat.plots import summary_plot as summary_plot
     from cuexplain.compat.plots import text_plot as text_plot
     from cuexplain.compat.plots import waterfall_plot as waterfall_plot
@@ -113,14 +115,14 @@ _HOMES = {
     "summary_plot": "compat.plots",
     "image_plot": "compat.plots",
     "text_plot": "compat.plots",
-    "decision_plot": "compat.plots",
-    "force_plot": "compat.plots",
-    "getjs": "compat.plots",
+    "decision_plot": "compat.decision_plots",
+    "force_plot": "compat.force_plots",
+    "getjs": "compat.force_plots",
     "group_difference_plot": "compat.plots",
-    "initjs": "compat.plots",
-    "multioutput_decision_plot": "compat.plots",
+    "initjs": "compat.force_plots",
+    "multioutput_decision_plot": "compat.decision_plots",
     "partial_dependence_plot": "compat.plots",
-    "save_html": "compat.plots",
+    "save_html": "compat.force_plots",
     "waterfall_plot": "compat.plots",
     "report": "reporting.report",
     "DriftMonitor": "production.drift",

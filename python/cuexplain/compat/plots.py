@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import os
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -13,8 +11,7 @@ import numpy as np
 
 from cuexplain import plots
 from cuexplain.core.device import to_host
-from cuexplain.core.errors import InputError, InputTypeError, check_choice
-from cuexplain.core.files import replacing
+from cuexplain.core.errors import InputError, check_choice
 from cuexplain.data.players import find_column
 from cuexplain.data.schema import Field
 from cuexplain.data.table import as_table
@@ -22,8 +19,6 @@ from cuexplain.explain.explanation import Explanation
 from cuexplain.plots import canvas, encodings
 from cuexplain.plots.canvas import Axes
 from cuexplain.plots.inputs import attributions, descending, explanation_of, one_output
-from cuexplain.plots.pictures import image_tag
-from cuexplain.plots.predictions import decision_order
 
 
 def summary_plot(
@@ -124,7 +119,7 @@ def summary_plot(
             "plot_type", plot_type, ("dot", "compact_dot", "bar", "violin", "layered_violin")
         )
     if plot_type == "compact_dot" and "partner" in source.axes:
-        source = _pairs_as_features(one_output(source, output)[0])
+        source = pairs_as_features(one_output(source, output)[0])
     style: dict[str, Any] = {"title": title, "output": output, "ax": ax, "show": False}
     count = 20 if max_display is None else max_display
     order = None if sort else list(range(source.size("feature")))
@@ -150,7 +145,7 @@ def summary_plot(
     return canvas.finish(axes, ax, show, None, axis_color)
 
 
-def _pairs_as_features(source: Explanation) -> Explanation:
+def pairs_as_features(source: Explanation) -> Explanation:
     """Interaction values as main effects, then each pair's whole effect."""
     names, matrix = source.feature_names, source.values
     first, second = np.triu_indices(len(names), 1)
@@ -288,328 +283,6 @@ def _waterfall_legacy(
 
 
 _waterfall = SimpleNamespace(waterfall=plots.waterfall, waterfall_legacy=_waterfall_legacy)
-
-
-class Picture:
-    """A plot for a web page, which a notebook shows.
-
-    Parameters
-    ----------
-    figure : matplotlib.figure.Figure
-        The plot.
-
-    Attributes
-    ----------
-    figure : matplotlib.figure.Figure
-        The plot.
-    """
-
-    def __init__(self, figure: Any) -> None:
-        self.figure = figure
-
-    def html(self) -> str:
-        """Render the plot as HTML.
-
-        Returns
-        -------
-        str
-            One ``<img>`` tag that holds the whole plot.
-        """
-        return image_tag(self.figure, "Plot of the features' contributions")
-
-    _repr_html_ = html
-    data = property(html)
-
-
-def force_plot(
-    base_value: Any,
-    shap_values: Any = None,
-    features: Any = None,
-    feature_names: Any = None,
-    out_names: Any = None,
-    link: str = "identity",
-    plot_cmap: Any = None,
-    matplotlib: bool = False,
-    show: bool | None = None,
-    *,
-    figsize: tuple[float, float] | None = None,
-    ordering_keys: Any = None,
-    ordering_keys_time_format: Any = None,
-    text_rotation: float = 0,
-    contribution_threshold: float = 0.0,
-    max_display: int | None = 8,
-    title: str | None = None,
-    output: Any = None,
-    ax: Axes | None = None,
-) -> Any:
-    """Draw ``plots.force`` as a picture for a notebook or for ``save_html``.
-
-    Parameters
-    ----------
-    base_value : Explanation or float
-        An explanation, or as in shap the base value that goes with ``shap_values``.
-    shap_values : array, optional
-        The values, if the first argument is a base value.
-    features : table, optional
-        The rows, if the values are a plain array.
-    feature_names : list of str, optional
-        Names to show for the columns.
-    out_names, link, plot_cmap, figsize, ordering_keys, contribution_threshold
-        As for ``plots.force``.
-    matplotlib : bool, default=False
-        Whether to draw through pyplot, and return the figure.
-    show, max_display, title, output, ax
-        As for ``plots.force``.
-    ordering_keys_time_format, text_rotation
-        Accepted for code written for shap. They have no effect.
-
-    Returns
-    -------
-    Picture or matplotlib.figure.Figure
-        The figure if ``matplotlib`` is true or ``ax`` is given.
-
-    Examples
-    --------
-    >>> import numpy as np, cuexplain
-    >>> picture = cuexplain.force_plot(0.5, np.array([1.0, -2.0]), feature_names=["age", "debt"])
-    >>> picture.html()[:4]
-    '<img'
-    """
-    draw = functools.partial(
-        plots.force,
-        base_value,
-        shap_values,
-        features,
-        feature_names,
-        out_names=out_names,
-        link=link,
-        plot_cmap=plot_cmap,
-        figsize=figsize,
-        ordering_keys=ordering_keys,
-        contribution_threshold=contribution_threshold,
-        max_display=max_display,
-        title=title,
-        output=output,
-    )
-    if matplotlib or ax is not None:
-        return draw(ax=ax, show=show).figure
-    values = base_value if shap_values is None else shap_values
-    is_row = np.ndim(values) == 1 or getattr(values, "axes", ("row",))[0] == "feature"
-    size = figsize or (9.5, 2.9 if is_row else 4.4)
-    figure = canvas.library("figure").Figure(size, layout=canvas.layout().YieldingLayout())
-    draw(ax=figure.add_subplot())
-    return Picture(figure)
-
-
-def initjs() -> None:
-    """Do nothing. It is here for code written for shap; these plots need no JavaScript.
-
-    Examples
-    --------
-    >>> import cuexplain
-    >>> cuexplain.initjs()
-    """
-
-
-def getjs() -> str:
-    """Give the scripts that a page needs for these plots, for code written for shap.
-
-    Returns
-    -------
-    str
-        The empty string, since they need none.
-
-    Examples
-    --------
-    >>> import cuexplain
-    >>> cuexplain.getjs()
-    ''
-    """
-    return ""
-
-
-def save_html(out_file: Any, plot: Any, full_html: bool = True) -> None:
-    """Write a plot as HTML.
-
-    Parameters
-    ----------
-    out_file : str, path or open text file
-        Where to write.
-    plot : Picture or matplotlib.axes.Axes
-        The result of ``force_plot``, or of any other plot.
-    full_html : bool, default=True
-        Whether to write a whole page, or only the ``<img>`` tag.
-
-    Examples
-    --------
-    >>> import numpy as np, cuexplain
-    >>> cuexplain.save_html("force.html", cuexplain.force_plot(0.5, np.array([1.0, -2.0])))
-    """
-    if not hasattr(plot, "figure"):
-        raise InputTypeError(f"save_html takes a plot, such as force_plot's, not {plot!r}.")
-    page = Picture(plot.figure).html()
-    if full_html:
-        page = f'<!doctype html>\n<meta charset="utf-8">\n<title>Plot</title>\n{page}\n'
-    if not isinstance(out_file, (str, os.PathLike)):
-        out_file.write(page)
-        return
-    with replacing(out_file) as temporary:
-        temporary.write_text(page, "utf-8")
-
-
-def decision_plot(
-    base_value: Any,
-    shap_values: Any = None,
-    features: Any = None,
-    feature_names: Any = None,
-    feature_order: Any = "importance",
-    feature_display_range: slice | range | None = None,
-    *,
-    new_base_value: float | None = None,
-    return_objects: bool = False,
-    color_bar: bool = True,
-    y_demarc_color: Any = None,
-    auto_size_plot: bool = True,
-    ignore_warnings: bool = False,
-    max_display: int | None = None,
-    highlight: Any = None,
-    link: str = "identity",
-    alpha: float | None = None,
-    plot_color: Any = None,
-    legend_labels: Any = None,
-    legend_location: Any = "best",
-    xlim: tuple[float, float] | None = None,
-    axis_color: Any = None,
-    title: str | None = None,
-    output: Any = None,
-    ax: Axes | None = None,
-    show: bool | None = None,
-) -> Any:
-    """Draw ``plots.decision`` from shap's arguments.
-
-    Interaction values are drawn as main effects and pairs.
-
-    Parameters
-    ----------
-    base_value : Explanation or float
-        An explanation, or as in shap the base value that goes with ``shap_values``.
-    shap_values : array, optional
-        The values, if the first argument is a base value.
-    features : table, optional
-        The rows, if the values are a plain array.
-    feature_names : list of str, optional
-        Names to show for the columns.
-    feature_order : str, list or None, default="importance"
-        As for ``plots.decision``, but a list runs from the bottom up, as in shap.
-    feature_display_range : slice or range, optional
-        The part of that order to draw. By default its last 20, from the end.
-    new_base_value : float, optional
-        Start the lines here, and spread the difference evenly over the features.
-    return_objects : bool, default=False
-        Whether to return what makes another plot match this one.
-    color_bar, y_demarc_color, auto_size_plot, ignore_warnings
-        Accepted for code written for shap. They have no effect.
-    max_display, highlight, link, alpha, plot_color, legend_labels, legend_location
-        As for ``plots.decision``.
-    xlim, axis_color, title, output, ax, show
-        As for ``plots.decision``.
-
-    Returns
-    -------
-    matplotlib.axes.Axes or object
-        With ``return_objects``, an object with ``base_value``, ``shap_values``, ``feature_names``,
-        ``feature_idx`` and ``xlim``.
-
-    Examples
-    --------
-    >>> import numpy as np, cuexplain
-    >>> X = np.random.default_rng(0).normal(size=(50, 2))
-    >>> ax = cuexplain.decision_plot(0.5, X * [2, -1], X, ["age", "debt"], show=False)
-    """
-    values, base = (base_value, None) if shap_values is None else (shap_values, base_value)
-    source, scale = one_output(explanation_of(values, features, feature_names, base), output)
-    if "partner" in source.axes:
-        source = _pairs_as_features(source)
-    source = source.replaced(scale=scale, output_names=None)
-    if new_base_value is not None:
-        spare = (np.asarray(source.base_values) - new_base_value) / source.size("feature")
-        source = source.replaced(
-            values=source.values + spare[..., None], base_values=new_base_value
-        )
-    given = attributions(source)
-    upward = decision_order(given, feature_order)
-    is_ranked = isinstance(feature_order, str) and feature_order == "importance"
-    upward = np.array([find_column(given.names, key, "feature") for key in upward])
-    upward = upward[::-1] if is_ranked else upward
-    part = slice(-1, -21, -1) if feature_display_range is None else feature_display_range
-    if isinstance(part, range):
-        part = slice(part.start, None if part.stop < 0 <= part.start else part.stop, part.step)
-    axes = plots.decision(
-        given,
-        feature_order=upward[part],
-        max_display=max_display,
-        highlight=highlight,
-        link=link,
-        alpha=alpha,
-        plot_color=plot_color,
-        legend_labels=legend_labels,
-        legend_location=legend_location,
-        xlim=xlim,
-        axis_color=axis_color,
-        title=title,
-        ax=ax,
-        show=False,
-    )
-    ends = np.array(axes.get_xlim())
-    canvas.finish(axes, ax, show)
-    if not return_objects:
-        return axes
-    return SimpleNamespace(
-        base_value=float(given.starts.mean()),
-        shap_values=given.values[:, upward],
-        feature_names=[given.names[position] for position in upward],
-        feature_idx=upward,
-        xlim=tuple(1 / (1 + np.exp(-ends)) if link == "logit" else ends),
-    )
-
-
-def multioutput_decision_plot(
-    base_values: Any, shap_values: Any, row_index: int, **kwargs: Any
-) -> Any:
-    """Draw a ``decision_plot`` of one row, with a line for each output.
-
-    Parameters
-    ----------
-    base_values : array of shape (outputs,)
-        The base values. The lines start from their mean.
-    shap_values : array or list of arrays
-        The values, as (rows, features, outputs) or as one array for each output.
-    row_index : int
-        The position of the row.
-    **kwargs : object
-        Passed to ``decision_plot``.
-
-    Returns
-    -------
-    matplotlib.axes.Axes or object
-        What ``decision_plot`` returns.
-
-    Examples
-    --------
-    >>> import numpy as np, cuexplain
-    >>> values = np.random.default_rng(0).normal(size=(50, 2, 3))
-    >>> ax = cuexplain.multioutput_decision_plot([0.2, 0.3, 0.5], values, 0, show=False)
-    """
-    bases = np.ravel(to_host(base_values))
-    source = explanation_of(
-        shap_values, kwargs.pop("features", None), kwargs.pop("feature_names", None)
-    )
-    row = source[row_index]
-    lines = Explanation(
-        np.moveaxis(row.values, -1, 0), bases, None, row.feature_names, axes=("row", *row.axes[:-1])
-    )
-    kwargs.setdefault("new_base_value", float(bases.mean()))
-    return decision_plot(lines, **kwargs)
 
 
 def group_difference_plot(

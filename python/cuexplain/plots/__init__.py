@@ -10,7 +10,7 @@ output
     Which output to draw, by label. The default for two outputs is the second, the positive class.
 """
 
-import importlib
+import pkgutil
 from typing import Any
 
 from cuexplain.plots import colors as colors
@@ -42,18 +42,18 @@ __all__ = [
     "waterfall",
 ]
 
-# What shap keeps in `shap.plots`, by its name in the module of shap's spellings.
+# What shap keeps in `shap.plots`, by its place among shap's spellings.
 _SHAPS_NAMES = {
-    "_waterfall": "_waterfall",
-    "dependence_plot": "dependence_plot",
-    "group_difference": "group_difference_plot",
-    "initjs": "initjs",
-    "partial_dependence": "partial_dependence_plot",
-    "summary_plot": "summary_plot",
+    "_waterfall": "plots:_waterfall",
+    "dependence_plot": "plots:dependence_plot",
+    "group_difference": "plots:group_difference_plot",
+    "initjs": "force_plots:initjs",
+    "partial_dependence": "plots:partial_dependence_plot",
+    "summary_plot": "plots:summary_plot",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _SHAPS_NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module("cuexplain.compat.plots"), _SHAPS_NAMES[name])
+    return pkgutil.resolve_name(f"cuexplain.compat.{_SHAPS_NAMES[name]}")
