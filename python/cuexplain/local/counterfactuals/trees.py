@@ -77,7 +77,9 @@ class TreeSearch:
         """(rows, features), as :mod:`kernels.thresholds` defines them."""
         edges, table = self.model.edges, self._table(rows, schema or self.schema)
         tiles = rank_rows(edges, *self.model.ensemble.inputs.matrix(table, edges.features))
-        return tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])[: len(rows)].astype(np.int64)
+        return (
+            tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])[: len(rows)].astype(np.int64, "C")
+        )
 
     def cells(self, constraints: Constraints, grid: Grid) -> Cells | None:
         def build() -> Cells | None:
