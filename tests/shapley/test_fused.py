@@ -3,11 +3,9 @@
 import logging
 import pickle
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
@@ -27,6 +25,9 @@ from cuexplain.models.adapters import as_model
 from cuexplain.shapley import agnostic
 from cuexplain.shapley.designs import pack
 from tests.shapley.by_enumeration import game, interaction, shapley
+
+lightgbm = pytest.importorskip("lightgbm")
+xgboost = pytest.importorskip("xgboost")
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(300, 5))

@@ -1,11 +1,8 @@
 """``base_margin=`` and ``tree_limit=``, against the libraries' own predictions and enumeration."""
 
-import catboost
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 from scipy.special import expit, logit, softmax
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
@@ -14,6 +11,10 @@ import cuexplain as cx
 from cuexplain.core.errors import InputError
 from cuexplain.shapley.tree import interventional
 from tests.shapley.by_enumeration import shapley
+
+catboost = pytest.importorskip("catboost")
+lightgbm = pytest.importorskip("lightgbm")
+xgboost = pytest.importorskip("xgboost")
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(400, 4)), columns=list("abcd"))

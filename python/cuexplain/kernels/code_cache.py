@@ -22,6 +22,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import CompileResultCacheImpl, NullCache
+from numba.core.cpu import CPUContext
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
@@ -109,6 +110,8 @@ class CodeCache(NullCache):
 def _prepare_to_load(context: Any, code: bytes) -> None:
     """Give LLVM the symbols that the code needs. numba itself would import all that it can
     compile, which takes longer than loading every kernel. Only hashing needs more than this."""
+    if not isinstance(context, CPUContext):  # a CUDA kernel brings all that it needs
+        return
     rtsys.initialize(context)
     if b"_numba_hashsecret" in code:
         context.refresh()

@@ -153,10 +153,11 @@ def _calibrated(fold: Any, member: Model) -> Part:
     if method == "predict_proba":
         part = _second_class(part) if is_binary else part
         least = getattr(trees_of(part[0]), "precision", np.finfo(np.float64).eps)
-        if fold.method == "temperature" and not is_binary:
-            part = followed_by(part, _Logarithm(least if takes_logits else 1e-12, of_odds=False))
-        elif takes_logits and fold.method != "isotonic":
-            part, spread = followed_by(part, _Logarithm(least, of_odds=True)), 1
+        if fold.method == "temperature":
+            logarithm = _Logarithm(least if takes_logits else 1e-12, of_odds=is_binary)
+            part, spread = followed_by(part, logarithm), 1
+        elif takes_logits and fold.method == "sigmoid":
+            part = followed_by(part, _Logarithm(least, of_odds=True))
     if fold.method == "temperature":
         beta = float(fold.calibrators[0].beta_)
         link = Link("logistic", spread * beta) if is_binary else Link("softmax", beta)
