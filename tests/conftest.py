@@ -12,6 +12,15 @@ from cuexplain.core import device as devices
 from tests.emulator import fake_cupy
 
 HAS_GPU = devices.gpu_problem() is None and devices.cupy() is not fake_cupy
+SLOW = (
+    "tests/accel/test_switching.py::test_a_script_and_its_workers",
+    "tests/dask_tests/",
+    "tests/kernels/test_cuda_sources.py::test_nvrtc",
+    "tests/kernels/test_machine_code.py",
+    "tests/production/test_cache_keys.py::test_another_process",
+    "tests/spark_tests/",
+    "tests/test_examples.py",
+)
 
 
 def pytest_report_header():
@@ -22,6 +31,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "cupy" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.cuda)
+        if item.nodeid.startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture

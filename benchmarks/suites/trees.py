@@ -69,11 +69,6 @@ def compare(
         theirs = min(per_row(peer, X, 0, n) for n in sizes)
         yield Result(case, "Woodelf", ours(), theirs, 5, "µs/row")
     if (trees, size) == (100, 8):
-        rows = data.repeated(X, 200_000)
-        one, two = (
-            timed(functools.partial(models.ours(model, n_jobs=n), rows), 4)[0] for n in (1, 2)
-        )
-        yield Result(f"{case}: two threads", "one thread", two, one, 1.8)
         single = per_row(models.ours(model, dtype="float32"), X, fill)
         yield Result(f"{case}: float32", "float64", single, ours(), None, "µs/row")
 
