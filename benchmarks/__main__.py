@@ -40,7 +40,7 @@ def main() -> int:
         "suites", nargs="*", metavar="SUITE", help=f"of {', '.join(names)}; all by default"
     )
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that it all runs")
-    parser.add_argument("--large", action="store_true", help="add 1,000 trees of depth 16")
+    parser.add_argument("--large", action="store_true", help="add the cases that take minutes")
     parser.add_argument("--gpu", action="store_true", help="the GPU comparisons instead")
     parser.add_argument("--output", type=Path, help="a folder for the results in place of docs/")
     parser.add_argument("--in-process", action="store_true", help=argparse.SUPPRESS)

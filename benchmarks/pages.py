@@ -82,7 +82,7 @@ def draw_chart(path: Path, results: list[Result]) -> None:
     axes = chart.subplots()
     series = [
         ("the library's own SHAP (shap for forests)", own, "#0072B2"),
-        ("the fastest peer", fastest, "#E69F00"),
+        ("the fastest peer that was run", fastest, "#E69F00"),
     ]
     for offset, (label, chosen, colour) in zip((-0.2, 0.2), series, strict=True):
         shown = [chosen[case] for case in fastest]

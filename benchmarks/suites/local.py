@@ -57,6 +57,7 @@ def run_lime(quick: bool) -> Iterator[Result]:
 
     for bins in (False, True):
         for n_rows in (1, 3 if quick else 50):
+            our_lime(model, X, X[:1], bins)  # compiles
             our_time, ours = timed(partial(our_lime, model, X, X[:n_rows], bins), 0.3)
             their_time, theirs = timed(partial(their_lime, model, X, X[:n_rows], bins), 0.3)
             gap = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)

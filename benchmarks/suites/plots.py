@@ -54,7 +54,7 @@ def run(quick: bool = False) -> Iterator[Result]:
         "force": (lambda p, e: p.force(e, show=False), None),
     }
     for name, (draw, peer_rows) in list(cases.items())[: 2 if quick else None]:
-        ours, labels = timed(partial(_saved, draw, cuexplain.plots, whole), most=1 if quick else 2)
+        ours, labels = timed(partial(_saved, draw, cuexplain.plots, whole), 5, 1 if quick else 2)
         yield Result(f"{name}, {n_rows:,} x 20", "time allowed", ours, _ALLOWED_SECONDS, 1.0)
         if peer_rows is None or not find_spec("shap"):
             continue

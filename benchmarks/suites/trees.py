@@ -1,8 +1,9 @@
 """Path-dependent TreeSHAP
 
 Each side explains enough rows to fill a second, constructor included. Woodelf is taken at the
-better of two large sizes, since its tables pay off late. The 1,000 trees of depth 16 (``--large``)
-take us seconds to read, so there we explain 2,048 rows.
+better of two large sizes, since its tables pay off late. On the later models that takes minutes, so
+it needs ``--large``. So do 1,000 trees of depth 16, which take us seconds to read, and where we
+explain 2,048 rows.
 """
 
 from __future__ import annotations
@@ -63,14 +64,13 @@ def compare(
     for name, (peer, least) in peers.items():
         check_agreement(want, peer(X[:16]))
         yield Result(case, name, ours(), per_row(peer, X, fill), least, "µs/row")
-    if installed("woodelf") and not is_large:
+    is_quick_for_woodelf = (family, source, trees, size, target) in CASES[:3]
+    is_asked = is_quick_for_woodelf or os.environ.get("BENCHMARK_LARGE")
+    if installed("woodelf") and is_asked and not is_large:
         peer = models.woodelf(model)
         sizes = [500] if quick else [200, 1000] if size is None else [50_000, 300_000]
         theirs = min(per_row(peer, X, 0, n) for n in sizes)
         yield Result(case, "Woodelf", ours(), theirs, 5, "µs/row")
-    if (trees, size) == (100, 8):
-        single = per_row(models.ours(model, dtype="float32"), X, fill)
-        yield Result(f"{case}: float32", "float64", single, ours(), None, "µs/row")
 
 
 def default_catboost(quick: bool) -> Result:
