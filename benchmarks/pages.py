@@ -72,26 +72,22 @@ def write(folder: Path, name: str, description: str, results: list[Result]) -> N
 def draw_chart(path: Path, results: list[Result]) -> None:
     from matplotlib.figure import Figure
 
-    fastest: dict[str, Result] = {}
-    for result in results:
-        is_peer = ":" not in result.case  # the others compare us with ourselves
-        if is_peer and result.ratio < getattr(fastest.get(result.case), "ratio", float("inf")):
-            fastest[result.case] = result
-    own = {r.case: r for r in reversed(results) if r.case in fastest}
+    own = {case: next(r for r in results if r.case == case) for case in (r.case for r in results)}
+    woodelf = {r.case: r for r in results if r.peer == "Woodelf"}
     chart = Figure((8.5, 1.3 + 0.55 * len(own)), layout="constrained")
     axes = chart.subplots()
     series = [
         ("the library's own SHAP (shap for forests)", own, "#0072B2"),
-        ("the fastest peer that was run", fastest, "#E69F00"),
+        ("Woodelf, where it was run", woodelf, "#E69F00"),
     ]
     for offset, (label, chosen, colour) in zip((-0.2, 0.2), series, strict=True):
-        shown = [chosen[case] for case in fastest]
-        places = [place + offset for place in range(len(shown))]
+        shown = list(chosen.values())
+        places = [list(own).index(case) + offset for case in chosen]
         bars = axes.barh(
             places, [r.ratio for r in shown], 0.38, color=colour, label=f"against {label}"
         )
         axes.bar_label(bars, [f"{r.ratio:.0f}x {r.peer}" for r in shown], padding=3, fontsize=8)
-    axes.set_yticks(range(len(fastest)), list(fastest), fontsize=9)
+    axes.set_yticks(range(len(own)), list(own), fontsize=9)
     axes.invert_yaxis()
     axes.margins(x=0.18, y=0.02)
     axes.set_xlabel("Times faster on one CPU thread, constructor included")
