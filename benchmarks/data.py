@@ -33,6 +33,20 @@ def loans() -> tuple[pd.DataFrame, np.ndarray]:
     return frame.drop(columns=dropped), frame["interest_rate"].to_numpy()
 
 
+@functools.cache
+def voters() -> tuple[pd.DataFrame, np.ndarray]:
+    """45,000 answers to a US survey of 2016, with categories and NaN; the target is the vote."""
+    frame = _load("stevedata", "TV16").dropna(subset="votetrump").reset_index(drop=True)
+    return frame.drop(columns=["uid", "votetrump"]), frame["votetrump"].to_numpy(bool)
+
+
+@functools.cache
+def wages() -> tuple[pd.DataFrame, np.ndarray]:
+    """38,000 General Social Survey answers, mostly categories; the target is log income."""
+    frame = _load("stevedata", "gss_wages").dropna(subset="realrinc").reset_index(drop=True)
+    return frame.drop(columns="realrinc"), np.log(frame["realrinc"].to_numpy())
+
+
 def synthetic(n_rows: int, n_columns: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Normal columns of falling importance, with pairwise interactions and noise."""
     rng = np.random.default_rng(seed)

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.feature_selection import RFE
+from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
@@ -213,20 +214,6 @@ def test_the_reason_names_the_part_in_the_way():
     assert "SVR" in cx.Explainer(model, X[:3]).reason
 
 
-def test_effects_and_importance_read_the_same_structure(monkeypatch):
-    model = ensemble.VotingRegressor(regressors()[:2]).fit(X, Y)
-
-    def results(given):
-        importance = cx.permutation_importance(given, X, Y, scoring="r2").importances
-        return importance, cx.partial_dependence(given, X, "c").average
-
-    wanted = results(lambda rows: model.predict(rows))
-    monkeypatch.setattr("cuexplain.importance.shuffled.scores_from_calls", None)
-    monkeypatch.setattr("cuexplain.effects.dependence._from_calls", None)
-    for found, own in zip(results(model), wanted, strict=True):
-        assert_close(found, own, 1e-9)
-
-
 HEADS = {
     **{
         f"{method} {make.__name__} {y.max() + 1}": (
@@ -268,3 +255,54 @@ def test_any_other_head_gives_the_models_own_output(name, device):
     margins = composite.margins(table)
     margins = margins if device == "cpu" else cx.core.device.cupy().asarray(margins)
     assert_close(to_host(composite.head(margins[None]))[0], predictor(X), 1e-9)
+
+
+WRAPPED = {name: case[:2] for name, case in EXACT.items()} | {
+    f"head: {name}": case for name, case in HEADS.items() if "temperature" not in name
+}
+WRAPPED["logistic"] = lambda: encoded(LogisticRegression()), TWO
+
+
+@pytest.mark.parametrize("name", WRAPPED)
+def test_curves_come_from_the_parts_and_are_the_models_own(name, monkeypatch):
+    make, y = WRAPPED[name]
+    model, rows, grid = make().fit(X, y), X[:70], {"a": [-1.0, 0.2, 0.9], "c": [0, 3]}
+    predictor = Predictor(model)
+    wanted = [[predictor(rows.assign(a=a, c=c)) for c in grid["c"]] for a in grid["a"]]
+    along = np.stack([predictor(rows.assign(a=a)) for a in grid["a"]], axis=1)
+    kept = slice(int(predictor.output(along.shape[2]).is_binary), None)
+    monkeypatch.setattr("cuexplain.effects.dependence._from_calls", None)
+    for features, own in ("a", along), (["a", "c"], np.moveaxis(wanted, 2, 0)):
+        options = {"grid": {key: grid[key] for key in features}}
+        own = own[..., kept].squeeze()
+        each = cx.partial_dependence(model, rows, features, kind="both", **options).individual
+        assert_close(each, own, 1e-9)
+        average = cx.partial_dependence(model, rows, features, **options).average
+        assert_close(average, own.mean(axis=0), 1e-9)
+
+
+@pytest.mark.parametrize("name", [n for n in WRAPPED if "labels" not in n and "isolation" not in n])
+def test_importance_comes_from_the_parts_and_is_scikit_learns(name, monkeypatch):
+    make, y = WRAPPED[name]
+    model = make().fit(X, y)
+    monkeypatch.setattr("cuexplain.importance.shuffled.scores_from_calls", None)
+    scorings = ["r2"] if y.dtype.kind == "f" else ["neg_brier_score"] * int(y.max() == 1)
+    for scoring in scorings + ["accuracy"] * (y.dtype.kind == "i" and name != "threshold"):
+        options = {"scoring": scoring, "n_repeats": 2, "random_state": 1}
+        wanted = permutation_importance(model, X, y, **options).importances
+        assert_close(cx.permutation_importance(model, X, y, **options).importances, wanted, 1e-9)
+
+
+def test_a_linear_models_curve_may_fill_the_gaps_of_its_own_feature():
+    model, rows = Ridge().fit(X, Y), X.assign(a=X.a.where(X.b > 0))
+    found = cx.partial_dependence(model, rows, "a", grid=[0.0, 1.0]).average
+    assert_close(found, [model.predict(X.assign(a=a)).mean() for a in (0.0, 1.0)], 1e-12)
+
+
+def test_counterfactuals_are_proved_behind_a_rising_head():
+    model = HEADS["log target"][0]().fit(X, np.exp(Y))
+    row = X[model.predict(X) < 1][:1]
+    (found,) = cx.CounterfactualExplainer(model, X)(row, (2, None))
+    (inner,) = cx.CounterfactualExplainer(model.regressor_, X)(row, (np.log(2), None))
+    assert found.optimal and model.predict(found.rows)[0] >= 2
+    assert_close(found.distances, inner.distances, 1e-12)

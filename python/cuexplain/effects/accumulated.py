@@ -194,9 +194,10 @@ def _accumulate(
 ) -> Array:
     """(points, outputs) from 0. Step ``s`` is the mean change from point ``s`` to the next, over
     the rows that any of ``steps_of_rows`` assigns to it."""
-    mixer, table, xp = setup.mixer, setup.table, setup.table.device.xp
+    table, xp = setup.table, setup.table.device.xp
+    mixer = setup.mixer.for_job(2 * table.n_rows * len(steps_of_rows))
     is_kept = np.arange(mixer.width) != column.position
-    n_outputs = setup.kept(mixer.predict(mixer.encode(table.rows(slice(0, 1))))).shape[1]
+    n_outputs = setup.kept(mixer.predict(mixer.encode(setup.first_row))).shape[1]
     sums, counts = xp.zeros((len(points), n_outputs)), xp.zeros(len(points))
     at, dtype, weights = xp.asarray(points), narrowest_float(points), _weights(setup)
     with progress(table.n_rows, silent) as advance:

@@ -238,8 +238,8 @@ def _effects(
 def _from_calls(
     setup: ModelOnTable, axes: Sequence[Axis], keeps_rows: bool, advance: Advance
 ) -> tuple[Array, Array | None]:
-    mixer, table, device = setup.mixer, setup.table, setup.mixer.device
-    shape = tuple(len(axis.points) for axis in axes)
+    shape, table = tuple(len(axis.points) for axis in axes), setup.table
+    mixer, device = setup.mixer.for_job(table.n_rows * math.prod(shape)), setup.mixer.device
     points = np.stack(np.meshgrid(*(axis.points for axis in axes), indexing="ij"), -1)
     points, columns = points.reshape(-1, len(axes)), [axis.position for axis in axes]
     is_kept = np.ones(mixer.width, bool)

@@ -46,6 +46,7 @@ class ModelOnTable:
         self.features = self.predictor.model.features(given, what="X")
         self.rows = self.features.align(given)
         self.table, self.labels = self.rows.table, self.features.labels
+        self.first_row = self.table.rows(slice(0, 1))
         self.mixer = Mixer(self.predictor, self.table, device, n_jobs)
         self._categorical = set(
             map(self.position, [] if categorical is None else as_keys(categorical))

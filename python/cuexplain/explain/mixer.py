@@ -25,6 +25,7 @@ from cuexplain.data.features import Aligned
 from cuexplain.data.schema import Schema
 from cuexplain.data.table import FrameTable, SparseTable, Table, as_table
 from cuexplain.explain import sparse
+from cuexplain.models import stand_in
 from cuexplain.models.predictor import Predictor
 from cuexplain.models.witnesses import witness_rows
 
@@ -161,6 +162,11 @@ class Mixer:
         It must return a (rows, outputs) array of numbers: class labels turned into codes, say.
         """
         return self._with(_function=function)
+
+    def for_job(self, n_rows: int) -> Mixer:
+        """A mixer for predicting about ``n_rows`` rows, which may use a ``StandIn``."""
+        predictor = stand_in.for_job(self.predictor, n_rows, self.n_jobs)
+        return self._with(predictor=predictor, _function=predictor)
 
     @property
     def is_wide(self) -> bool:

@@ -113,7 +113,8 @@ class Scoring:
     def from_scores(self, scores: np.ndarray) -> np.ndarray:
         """``scores`` are (rows, outputs), with only the second's for two classes."""
         if self._is_estimator and self._model.gives_labels(self.method or ""):
-            winners = self._model.margin_output(scores.shape[1]).winners(scores)
+            raw = self._model.method_for("raw")
+            winners = self._model.output(raw, scores.shape[1]).winners(scores)
             return np.take(self.classes or [], winners)
         if self._is_estimator and self.method == "predict_proba" and scores.shape[1] == 1:
             return np.hstack([1 - scores, scores])

@@ -1,4 +1,4 @@
-"""Scores of a model with one group of columns shuffled: from its trees, or by calling it."""
+"""Scores of a model with one group of columns shuffled: from its parts, or by calling it."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from cuexplain.core.batching import MIB, Advance, batches, run_threads, thread_c
 from cuexplain.data.table import FrameTable, SparseTable, Table, as_table
 from cuexplain.explain.mixer import Mixer
 from cuexplain.importance.scoring import Scoring
+from cuexplain.kernels.cpu.ranks import WORD
 from cuexplain.kernels.cpu.simd import aligned_zeros
-from cuexplain.kernels.cpu.variants import WORD
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.models.ranked import RankedRows
 
@@ -29,15 +29,17 @@ class TreeOutputs:
     def __init__(self, rows: RankedRows, scoring: Scoring, table: Table) -> None:
         self.rows, self._scoring = rows, scoring
         self._dtype = scoring.output(table.rows(slice(0, 1)).copy().native).dtype
-        self._quantum = 2.0 ** (np.frexp(rows.magnitude)[1] - _TIE_BITS)
+        self._is_classifier = rows.composite.predictor.model.classes is not None
+        terms = 0.0 if rows.terms is None else abs(rows.terms).sum(axis=1).max()
+        self._quantum = 2.0 ** (np.frexp(rows.magnitude + terms)[1] - _TIE_BITS)
 
     def __call__(self, margins: np.ndarray) -> np.ndarray:
         """May overwrite ``margins``, which are (rows, outputs)."""
-        if self.rows.ensemble.classes is None:
+        if not self._is_classifier:
             margins[abs(margins) < self._quantum / 1024] = 0  # some metrics reject -1e-17
         else:  # a forest's tied votes must stay tied, for the label and for ranking metrics
             margins = np.rint(margins / self._quantum) * self._quantum
-        output = self._scoring.from_scores(self.rows.link(margins))
+        output = self._scoring.from_scores(self.rows.head(margins))
         return output.astype(self._dtype, copy=False) if self._dtype.kind == "f" else output
 
 
@@ -49,9 +51,12 @@ def scores_from_trees(
     advance: Advance,
 ) -> Scores:
     rows = outputs.rows
-    used, group = np.unique(group_of_column[rows.column_of_feature], return_inverse=True)
+    of_feature = group_of_column[rows.column_of_feature]
+    used = np.unique(of_feature if rows.terms is None else group_of_column)
+    group = np.searchsorted(used, of_feature)
     scores = np.empty((group_of_column.max() + 1, len(orders)))
-    by_row = np.ascontiguousarray(rows.ranks.transpose(0, 2, 1)).reshape(-1, rows.ranks.shape[1])
+    by_row = np.ascontiguousarray(rows.ranks.transpose(0, 2, 1))
+    by_row = by_row.reshape(len(by_row) * TILE, len(of_feature))
     at_once = max(1, _MARGIN_BYTES // (8 * rows.n_rows * len(rows.offset)))
     baseline = None
     for groups in batches(len(used), at_once):
@@ -61,6 +66,11 @@ def scores_from_trees(
         )
         for repeats in batches(len(orders), at_once // count):
             own, changes = _margins(rows, by_row, local, count, orders[repeats])
+            if rows.terms is not None:
+                own += rows.terms.sum(axis=1)
+                for at, number in enumerate(used[groups]):
+                    terms = rows.terms[:, group_of_column == number].sum(axis=1)
+                    changes[:, at] += terms[np.array(orders[repeats])] - terms
             if baseline is None:
                 scores[:] = baseline = scoring.of_output(outputs(own.copy()))
             for repeat, at in np.ndindex(changes.shape[:2]):
@@ -77,8 +87,8 @@ def _margins(
     """The margins as (rows, outputs), and their changes as (repeats, groups, rows, outputs)."""
     n_tiles, n_features, n_outputs = *rows.ranks.shape[:2], len(rows.offset)
     n_words = -(-rows.n_rows // WORD)
-    own = np.empty((n_outputs, n_words, WORD))
-    changes = np.empty((len(orders), count, *own.shape))
+    own = np.zeros((n_outputs, n_words, WORD))
+    changes = np.zeros((len(orders), count, *own.shape))
 
     def fill(tiles: slice) -> None:
         start, stop = tiles.start * TILE, min(tiles.stop * TILE, rows.n_rows)
@@ -93,7 +103,7 @@ def _margins(
 
     size = _TASK_CELLS // (TILE * len(orders) * (n_features + count * n_outputs))
     size = min(size, -(-n_tiles // thread_count(rows.n_jobs)))
-    run_threads(fill, batches(n_tiles, size), rows.n_jobs)
+    run_threads(fill, batches(n_tiles if n_features else 0, size), rows.n_jobs)
     own = own.reshape(n_outputs, -1)[:, : rows.n_rows].T + rows.offset
     return own, changes.reshape(*changes.shape[:3], -1)[..., : rows.n_rows].swapaxes(2, 3)
 

@@ -175,12 +175,13 @@ def surrogate_tree(
     adapter = predictor.model
     features = adapter.features(table, what="X")
     table, classes = features.align(table).table, list(adapter.decisions or ())
-    mixer = Mixer(predictor, table, device, n_jobs)
+    mixer = Mixer(predictor, table, device, n_jobs).for_job(table.n_rows)
     gives_labels = predictor.gives_labels or bool(
         classes and response == "auto" and not adapter.bound_method
     )
     if gives_labels:
-        mixer = mixer.calling(lambda rows: _codes(adapter.decide(rows), classes))
+        decide = mixer.predictor.decide
+        mixer = mixer.calling(lambda rows: _codes(decide(rows), classes))
     matrix = allocate_result((table.n_rows, table.n_columns), advice="Pass a sample of the rows.")
     outputs = []
     with progress(table.n_rows, silent) as advance:

@@ -31,6 +31,7 @@ _ROUNDS = 10
 # with _AIM times as many misses then passes at least four times in five.
 _EXPECTED_MISSES, _AIM = 150, 0.78
 _MOST_CELLS = 2**26  # one test's samples are held at once: 512 MiB
+_USUAL_ROUNDS = 2
 _ROWS_PER_STEP = 512  # rows that are searched together, and share the tests of equal rules
 
 
@@ -124,7 +125,7 @@ class AnchorExplainer(CallingExplainer):
             random_state=random_state,
             silent=silent,
         )
-        mixer, weights = self._mixer, self._weights
+        mixer, weights = self._mixer.for_job(self._data.n_rows), self._weights
         self._n_samples = max(1000, round(_EXPECTED_MISSES / (1 - self.precision)))
         if self._n_samples * mixer.width > _MOST_CELLS:
             raise TooLargeError(
@@ -183,6 +184,7 @@ class AnchorExplainer(CallingExplainer):
 
     def _explain(self, aligned: Aligned, *, silent: bool) -> Anchors:  # type: ignore[override]
         mixer, table = self._mixer.prepared_for(aligned), aligned.given
+        mixer = mixer.for_job(_USUAL_ROUNDS * self._n_samples * table.n_rows)
         rows, anchors = to_host(mixer.encode(aligned.table)), Anchors()
         anchors.row_index = None if table.is_row else table.index
         columns, quantities = self.features.columns or table.names, Quantities(mixer.schema.fields)

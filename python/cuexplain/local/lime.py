@@ -214,7 +214,7 @@ class LimeExplainer(CallingExplainer):
         return f"LIME ({self.discretize})" if self.discretize else "LIME"
 
     def _explain(self, rows: Aligned, *, silent: bool, as_slopes: bool) -> Attributions:  # type: ignore[override]
-        mixer = self._mixer.prepared_for(rows)
+        mixer = self._mixer.prepared_for(rows).for_job(rows.table.n_rows * self.nsamples)
         encoded = mixer.encode(rows.table)
         with mixer.device.active():
             values, bases, scores = self._fit(mixer, encoded, silent or self.silent, as_slopes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,14 +44,16 @@ class Outcomes:
         # The labels seen so far; a code is a position here.
         self.labels: list[Any] = [] if self._is_numeric else list(model.decisions or ())
 
-    def __call__(self, rows: Any) -> Any:
-        predictor, model = self._predictor, self._predictor.model
+    def _responses_of(self, predictor: Predictor, rows: Any) -> Any:
+        model = predictor.model
         if self._is_numeric:
-            return predictor(rows)
+            return self._predictor(rows)  # never a stand-in, as an output may equal a threshold
         # A model's own predict may use a tuned threshold, and so differ from the likeliest class.
         decides = model.decisions is not None or (not model.bound_method and model.has("predict"))
         found = (
-            model.decide(rows) if decides else as_labels(predictor.unchecked(rows), rows.shape[0])
+            predictor.decide(rows)
+            if decides
+            else as_labels(predictor.unchecked(rows), rows.shape[0])
         )
         if decides and found.ndim > 1:
             raise _several_outputs(found.shape[1])
@@ -71,7 +74,8 @@ class Outcomes:
         return codes[:, None]
 
     def responses(self, mixer: Mixer, matrix: np.ndarray) -> np.ndarray:
-        outputs = to_host(mixer.calling(self).predict(matrix))
+        respond = functools.partial(self._responses_of, mixer.predictor)
+        outputs = to_host(mixer.calling(respond).predict(matrix))
         output = self._predictor.output(outputs.shape[1])
         if output.count == 1 or (self._is_numeric and output.is_binary):
             return outputs[:, -1]

@@ -79,6 +79,10 @@ class Combination(Model, abc.ABC):
     def rows_for(self, table: Table) -> Any:
         return with_categories(super().rows_for(table), self.structure())
 
+    @property
+    def predicts_slowly(self) -> bool:
+        return all(member.predicts_slowly for member in self.members)
+
     def decomposition(self, method: str) -> Decomposition:
         self.check_not_overridden()
         part = None if self.gives_labels(method) else self.combined(method)

@@ -35,14 +35,14 @@ class Composite:
         The trees and the linear terms, with the same margins. One of them may be None. Which
         column a feature comes from is settled only for rows that :meth:`check` has seen.
     background
-        The rows that others are mixed with.
+        The rows that others are mixed with; by default, each other.
     """
 
     predictor: Predictor
     structure: Structure
     steps: heads.Head
     compiled: CompiledModel | None
-    background: Table
+    background: Table | None
 
     @property
     def linear(self) -> Linear | None:
@@ -63,9 +63,16 @@ class Composite:
         parts = trees_of(self.structure), self.linear
         return np.sum([part.intercept for part in parts if part is not None], axis=0)  # type: ignore[no-any-return]
 
-    def margins(self, table: Table) -> np.ndarray:
+    @property
+    def positive_steps(self) -> heads.Head:
+        """The head, less a last step that only adds the first of two classes' probabilities."""
+        return (
+            self.steps[:-1] if self.steps and self.steps[-1] is heads.BOTH_CLASSES else self.steps
+        )
+
+    def margins(self, table: Table, n_jobs: int | None = 1) -> np.ndarray:
         """(rows, margins) for a host table."""
-        return read_margins(self.compiled, self.linear, table)
+        return read_margins(self.compiled, self.linear, table, n_jobs)
 
     def check(self, table: Table) -> None:
         """Raise ``UnsupportedModelError`` unless this gives the live model's output on ``table``,
@@ -110,14 +117,16 @@ class Composite:
         return True
 
 
-def read_margins(compiled: CompiledModel | None, linear: Linear | None, table: Table) -> np.ndarray:
+def read_margins(
+    compiled: CompiledModel | None, linear: Linear | None, table: Table, n_jobs: int | None = 1
+) -> np.ndarray:
     """The (rows, margins) of some trees and linear terms, for a host table."""
-    trees = 0.0 if compiled is None else compiled.margins(table, "cpu", 1)
+    trees = 0.0 if compiled is None else compiled.margins(table, "cpu", n_jobs)
     return np.asarray(trees if linear is None else trees + linear.margins(table))
 
 
-def decomposed(predictor: Predictor, table: Table) -> Composite:
-    """The predictor's output as a composite that is checked on ``table``, the background.
+def read_composite(predictor: Predictor, background: Table | None = None) -> Composite:
+    """The predictor's output as a composite that is not checked yet.
 
     Raises ``UnsupportedModelError`` that names the part of the model that is in the way.
     """
@@ -126,7 +135,12 @@ def decomposed(predictor: Predictor, table: Table) -> Composite:
     compiled = None
     if (trees := trees_of(structure)) is not None:
         compiled = model.compiled if trees is model.structure() else CompiledModel(trees)
-    composite = Composite(predictor, structure, steps, compiled, table)
+    return Composite(predictor, structure, steps, compiled, background)
+
+
+def decomposed(predictor: Predictor, table: Table) -> Composite:
+    """As :func:`read_composite`, checked on ``table``, the background."""
+    composite = read_composite(predictor, table)
     composite.check(table)
     return composite
 

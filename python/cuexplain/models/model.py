@@ -205,6 +205,11 @@ class Model:
         """Any table that the model's structure takes, as the library takes it."""
         return table.native
 
+    @property
+    def predicts_slowly(self) -> bool:
+        """Whether the library takes several times as long over many rows as the compiled trees."""
+        return False
+
     def takes_device_arrays(self, data_on_gpu: bool) -> bool:
         return data_on_gpu
 

@@ -16,6 +16,8 @@ from cuexplain.models.links import Link
 PROBABILITY = Link("probability")
 UNKNOWN = Link("none")
 
+_NEARLY_TIED = 1e-5
+
 
 @dataclass(frozen=True)
 class Output:
@@ -95,6 +97,11 @@ class Output:
         if scores.shape[1] > 1:
             return scores.argmax(axis=1)
         return (scores[:, 0] > self.cutoff).astype(np.intp)
+
+    def nearly_tied(self, scores: np.ndarray) -> np.ndarray:
+        """The rows whose winner a library's own rounding may decide."""
+        lead = np.diff(np.sort(scores)[:, -2:]) if scores.shape[1] > 1 else scores - self.cutoff
+        return np.flatnonzero(abs(lead) < _NEARLY_TIED)
 
     @property
     def cutoff(self) -> float:

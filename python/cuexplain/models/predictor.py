@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+import numpy as np
+
 from cuexplain.core.device import Array
 from cuexplain.core.errors import InputError, check_choice
 from cuexplain.data.table import Table
@@ -83,6 +85,10 @@ class Predictor:
         outputs = as_matrix(self.unchecked(rows), rows.shape[0])
         self.most_outputs = max(self.most_outputs, outputs.shape[1])
         return outputs
+
+    def decide(self, rows: Any) -> np.ndarray:
+        """The model's own prediction for each row: a label for a classifier, on the host."""
+        return self.model.decide(rows)
 
     def unchecked(self, rows: Any) -> Any:
         """Whatever the model returns, such as class labels."""

@@ -1,63 +1,84 @@
-"""A tree model with the ranks of a whole table, for methods that vary a few columns at a time."""
+"""A composite with the ranks of a whole table, for methods that vary a few columns at a time."""
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
-from cuexplain.core.batching import batches, run_threads
+from cuexplain.core.batching import MIB, batches, run_threads
 from cuexplain.core.device import CPU
-from cuexplain.data.table import Table
+from cuexplain.data.table import SparseTable, Table
 from cuexplain.kernels.cpu.ranks import rank_rows
 from cuexplain.kernels.cpu.simd import aligned_zeros
 from cuexplain.kernels.cpu.variants import Walker
 from cuexplain.kernels.thresholds import TILE
+from cuexplain.kernels.trees import no_trees
+from cuexplain.models import heads
+from cuexplain.models.composite import Composite, decompose
 from cuexplain.models.inputs import rows_from
-from cuexplain.models.links import Link
-from cuexplain.models.model import Model
 from cuexplain.models.predictor import Predictor
-from cuexplain.models.verification import tree_link
 
 _CELLS_RANKED_AT_ONCE = 2**21
+_MOST_TERM_BYTES = 512 * MIB
 
 
 class RankedRows:
-    """A model's trees, and the ranks of host rows whose columns are in the model's order.
+    """A model's trees and linear terms, on host rows whose columns are in the model's order.
 
     Attributes
     ----------
     ranks
         (tiles, features, TILE), for the features that are split on.
-    link
-        Turns the margins into the output that was asked for.
+    steps
+        The head. Of two classes' probabilities it may give only the second's.
+    offset
+        What the margins add to the sums of the trees' leaves and of :attr:`terms`.
     """
 
-    def __init__(self, model: Model, link: Link, table: Table, n_jobs: int | None) -> None:
-        self.ensemble, self.trees = model.trees(), model.compiled.trees()
-        self.link, self.n_rows, self.n_jobs = link, table.n_rows, n_jobs
+    def __init__(self, composite: Composite, table: Table, n_jobs: int | None) -> None:
+        self.composite, self._table, self.n_rows = composite, table, table.n_rows
+        compiled, intercept = composite.compiled, composite.intercept
+        self.trees = no_trees(len(intercept)) if compiled is None else compiled.trees()
+        self.steps, self.n_jobs = composite.positive_steps, n_jobs
         self.walker = Walker(self.trees)
-        self.offset = self.ensemble.intercept + self.trees.expected
-        self.magnitude = float((abs(self.ensemble.intercept) + self.trees.magnitude).max())
+        self.offset = intercept + self.trees.expected
+        self.magnitude = float((abs(intercept) + self.trees.magnitude).max())
         self.ranks = self.rank(table)
-
-    @property
-    def column_of_feature(self) -> np.ndarray:
-        """The column behind each feature that is split on."""
-        return self.ensemble.inputs.feature_column[self.trees.edges.features]  # type: ignore[no-any-return]
 
     @staticmethod
     def of(predictor: Predictor, table: Table, n_jobs: int | None) -> RankedRows | None:
         """None if the model has to be called instead."""
-        if table.device.is_gpu or (link := tree_link(predictor, table)) is None:
+        if table.device.is_gpu or (composite := decompose(predictor, table)) is None:
             return None
-        n_features = len(predictor.model.compiled.edges.features)
-        if not n_features or 16 * n_features * table.n_rows > CPU.free_bytes():
+        n_features = 0 if composite.compiled is None else len(composite.compiled.edges.features)
+        if 16 * n_features * table.n_rows > CPU.free_bytes():
             return None
-        return RankedRows(predictor.model, link, table, n_jobs)
+        if (linear := composite.linear) is None:
+            return RankedRows(composite, table, n_jobs) if n_features else None
+        term_bytes = 8 * table.n_rows * table.n_columns * linear.n_outputs
+        fits = term_bytes <= _MOST_TERM_BYTES and not isinstance(table, SparseTable)
+        return RankedRows(composite, table, n_jobs) if fits else None
+
+    @property
+    def column_of_feature(self) -> np.ndarray:
+        """The column behind each feature that is split on."""
+        return self.composite.structure.inputs.feature_column[self.trees.edges.features]  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def terms(self) -> np.ndarray | None:
+        """(rows, columns, margins): each column's linear terms, if the model has any."""
+        return None if self.composite.linear is None else self.composite.linear.terms(self._table)
+
+    def head(self, margins: np.ndarray) -> np.ndarray:
+        return heads.apply(self.steps, margins)  # type: ignore[no-any-return]
 
     def rank(self, table: Table) -> np.ndarray:
         """The ranks of any rows with the same columns."""
-        edges, inputs = self.trees.edges, self.ensemble.inputs
+        edges, inputs = self.trees.edges, self.composite.structure.inputs
         ranks = aligned_zeros((-(-table.n_rows // TILE), len(edges.features), TILE), np.uint32)
+        if not len(edges.features):
+            return ranks
 
         def fill(tiles: slice) -> None:
             rows = slice(tiles.start * TILE, tiles.stop * TILE)
@@ -69,8 +90,3 @@ class RankedRows:
         width = TILE * (len(edges.features) + inputs.extra_columns)
         run_threads(fill, batches(len(ranks), _CELLS_RANKED_AT_ONCE // width), self.n_jobs)
         return ranks
-
-
-def as_rows(words: np.ndarray, n_rows: int) -> np.ndarray:
-    """A kernel's (words, ..., WORD) as (rows, ...)."""
-    return np.moveaxis(words, -1, 1).reshape(-1, *words.shape[1:-1])[:n_rows]

@@ -10,13 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cuexplain.core.device import Array, to_host
-from cuexplain.core.errors import AdditivityError, MixingStepError
+from cuexplain.core.errors import AdditivityError
 from cuexplain.data.table import FrameTable, Table
 from cuexplain.models.ensemble import Ensemble
 from cuexplain.models.links import Link
 from cuexplain.models.model import Model
 from cuexplain.models.predictor import Predictor
-from cuexplain.models.probing import probe
 from cuexplain.models.returned import as_matrix
 from cuexplain.models.structures import Structure
 from cuexplain.models.witnesses import witness_rows
@@ -88,7 +87,7 @@ class LiveCheck:
         return calls & (calls - 1) == 0
 
 
-def _witnesses(model: Model, table: Table, margins: Array | None = None) -> np.ndarray:
+def _witnesses(model: Model, table: Table, margins: Array) -> np.ndarray:
     trees = model.structure()
     has_sets = isinstance(trees, Ensemble) and len(trees.nodes.listing_nodes) > 0
     return witness_rows(table, margins, scan=has_sets or not table.device.is_gpu)
@@ -99,37 +98,6 @@ def _errors(ours: np.ndarray, own: np.ndarray) -> np.ndarray:
     if not 0 <= own.shape[1] - ours.shape[1] <= 1:
         return np.full(len(own), np.inf)
     return np.abs(own[:, : ours.shape[1]] - ours).max(axis=1)  # type: ignore[no-any-return]
-
-
-def tree_link(predictor: Predictor, table: Table) -> Link | None:
-    """How the margins of ``predictor.model.compiled`` become the predictor's output.
-
-    None unless the model is a sum of trees that gives that output on the rows of ``table``. One
-    margin may stand for the probabilities of two classes: it is the second's.
-    """
-    rows = verified_rows(predictor.model, table)
-    return None if rows is None else margin_link(predictor, rows)
-
-
-def verified_rows(model: Model, table: Table, partners: Table | None = None) -> Table | None:
-    """Some host rows of ``table``, if the model's trees give its own margins on them.
-
-    ``partners`` are rows whose cells will be mixed with theirs, by default each other's.
-    """
-    trees = model.structure()
-    if not isinstance(trees, Ensemble):
-        return None
-    if trees.linear is not None:
-        return None
-    try:
-        probe(trees, table, partners)
-    except MixingStepError:
-        return None
-    rows = table.rows(_witnesses(model, table)).on_host()
-    ours = model.compiled.margins(rows, "cpu", 1)
-    magnitude = float((model.compiled.trees().magnitude + abs(trees.intercept)).max())
-    own = fork_safe(model.margins, rows) if model.is_live else ours
-    return rows if _errors(ours, own).max() <= rounding(trees, magnitude) else None
 
 
 def margin_link(predictor: Predictor, rows: Table) -> Link | None:

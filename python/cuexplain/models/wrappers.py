@@ -81,6 +81,10 @@ class Wrapper(Model, abc.ABC):
     def rows_for(self, table: Table) -> Any:
         return self.inner.rows_for(table)
 
+    @property
+    def predicts_slowly(self) -> bool:
+        return self.inner.predicts_slowly
+
     def takes_device_arrays(self, data_on_gpu: bool) -> bool:
         return self.inner.takes_device_arrays(data_on_gpu)
 

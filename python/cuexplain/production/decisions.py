@@ -21,8 +21,6 @@ from cuexplain.models.returned import as_labels
 from cuexplain.models.verification import fork_safe
 from cuexplain.production.rows import json_value
 
-_NEARLY_TIED = 1e-5  # a library's own rounding may decide between closer scores
-
 
 @dataclasses.dataclass(frozen=True)
 class Decisions:
@@ -250,8 +248,7 @@ class Decider:
         if model.decisions is not None and not is_implied:
             return self._call("predict", rows)
         labels = as_levels(scores.classes)[scores.winners(outputs)]
-        lead = np.diff(np.sort(outputs)[:, -2:]) if scores.count > 1 else outputs - scores.cutoff
-        tied = np.flatnonzero(abs(lead) < _NEARLY_TIED)
+        tied = scores.nearly_tied(outputs)
         if len(tied) and model.decisions is not None:
             close = self.explainer.features.align(rows.given.rows(tied))
             labels[tied] = as_levels(self._call("predict", close))

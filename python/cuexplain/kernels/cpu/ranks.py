@@ -18,13 +18,17 @@ from cuexplain.kernels.cpu.simd import (
     store,
 )
 from cuexplain.kernels.thresholds import TILE, Edges
-from cuexplain.kernels.trees import LEAF, Trees
+from cuexplain.kernels.trees import LEAF, SPLIT, Trees
 
 __all__ = ["rank_rows", "sum_trees"]
 
 _EDGES_WORTH_COUNTING = 64  # up to here, comparing vectors with every edge beats a binary search
 _WORDS_WORTH_A_GATHER = 8  # up to 256 ranks, blending every word is faster
-_SPLITS_WORTH_A_WALK = 10  # for each row of a block: where the two ways to a leaf cost the same
+_SPLITS_WORTH_A_WALK = 24  # for each row of a word: where the two ways to a leaf cost the same
+_ROWS_WORTH_NARROWING = 8
+_SHORT_RANKS = 2**16 - 2  # the most edges of a feature whose tests still hold in 16 bits
+_FLOATS = SPLIT.itemsize // 8  # in a split's record, which ends with its left and right value
+WORD = 64  # rows that are the bits of one integer
 
 
 def rank_rows(edges: Edges, matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -127,6 +131,15 @@ def block_goes_left(split: Any, bits: np.ndarray, ranks: np.ndarray, row: int) -
     return (word >> (rank & 31)) & 1 == 1 - split.low
 
 
+@inlined
+def word_goes_left(split: Any, bits: np.ndarray, ranks: np.ndarray, row: int, count: int) -> int:
+    """As :func:`block_goes_left`, for up to ``WORD`` rows."""
+    word = 0
+    for lane in range(0, count, BLOCK):
+        word |= block_goes_left(split, bits, ranks, row + lane) << lane
+    return word
+
+
 def sum_trees(
     trees: Trees, ranks: np.ndarray, n_rows: int, chosen: np.ndarray | None = None
 ) -> np.ndarray:
@@ -136,54 +149,75 @@ def sum_trees(
     """
     chosen = np.arange(len(trees.output)) if chosen is None else chosen
     sums = np.zeros((n_rows, trees.n_outputs))
-    scratch = (
-        np.empty((3, TILE), np.uint32),
-        np.empty(2 * trees.depth + 2, np.int64),
-        np.empty(BLOCK),
-    )
-    model = (trees.splits, trees.category_bits, trees.starts, trees.output)
-    _sum_trees(*model, chosen, ranks, scratch, sums)
+    edges = trees.edges
+    is_short = len(edges.values) <= _SHORT_RANKS or np.diff(edges.starts).max() <= _SHORT_RANKS
+    n_short = ranks.shape[1] if is_short and n_rows >= _ROWS_WORTH_NARROWING else 0
+    scratch = np.empty((3, TILE), np.uint32), aligned_zeros((n_short + 1, TILE), np.uint16)
+    splits = trees.splits
+    model = (splits, splits.view(np.float64), trees.category_bits, trees.starts, trees.output)
+    _sum_trees(*model, chosen, ranks, *scratch, sums)
     return sums
 
 
 @kernel
 def _sum_trees(
     splits: np.ndarray,
+    floats: np.ndarray,
     bits: np.ndarray,
     starts: np.ndarray,
     output: np.ndarray,
     chosen: np.ndarray,
     ranks: np.ndarray,
-    scratch: tuple,
+    walkers: np.ndarray,
+    short: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    walkers, reached, leaves = scratch
+    """``short`` has room for a tile's ranks in 16 bits, if they fit, and then for its leaves."""
+    n_short, leaves = len(short) - 1, short[-1]
     for tile in range(ranks.shape[0]):
         x, out = ranks[tile], sums[tile * TILE : (tile + 1) * TILE]
+        for feature in range(n_short):
+            for row in range(np.uint64(x.shape[1])):
+                short[feature, row] = x[feature, row]
         for tree in chosen:
             root, end, k = starts[tree], starts[tree + 1], np.uint64(output[tree])
-            if end - root > _SPLITS_WORTH_A_WALK * min(BLOCK, len(out)):
+            if not n_short or end - root > _SPLITS_WORTH_A_WALK * min(WORD, len(out)):
                 _walk(splits, bits, root, x, walkers, out, k)
                 continue
-            for first in range(0, len(out), BLOCK):
-                store(leaves, 0, _block_leaves(splits[root:end], bits, x, first, reached, leaves))
-                for row in range(min(BLOCK, len(out) - first)):
-                    out[np.uint64(first + row), k] += leaves[row]
+            for first in range(0, len(out), WORD):
+                store(leaves, first, _word_leaves(splits, bits, root, end, x, short, first))
+            origin = np.uint64(root * _FLOATS)
+            for row in range(np.uint64(len(out))):
+                out[row, k] += floats[origin + leaves[row]]
 
 
 @inlined
-def _block_leaves(
-    tree: np.ndarray, bits: np.ndarray, x: np.ndarray, row: int, reached: np.ndarray, like: Any
+def _word_leaves(
+    splits: np.ndarray,
+    bits: np.ndarray,
+    root: int,
+    end: int,
+    x: np.ndarray,
+    short: np.ndarray,
+    row: int,
 ) -> Any:
-    """Test every split of a small tree on a block of rows. ``reached`` has a bit for each row."""
-    leaves, reached[0] = splat(like, 0, BLOCK), -1
-    for split in tree:
-        here, left = reached[split.edge], block_goes_left(split, bits, x, row)
-        below = np.uint64(split.edge | 1)
-        reached[below + np.uint64(1)], reached[below + np.uint64(2)] = here & left, here & ~left
-        if split.right_kind == LEAF:  # deeper splits overwrite a left child that is no leaf
-            leaves = select(here & left, split.left_value, select(here, split.right_value, leaves))
-    return leaves
+    """Test every split of a small tree on a word of rows, which stay in registers.
+
+    A row's place counts floats from the root: the start of a split, or at last a leaf's value.
+    """
+    places = splat(short, 0, WORD)
+    for i in range(np.uint64(root), np.uint64(end)):
+        split, here = splits[i], (np.int64(i) - root) * _FLOATS
+        left = here + _FLOATS - 2 * (split.left_kind == LEAF)
+        right = here + _FLOATS - 1 if split.right_kind == LEAF else (split.right - root) * _FLOATS
+        if split.words:
+            goes = word_goes_left(split, bits, x, row, min(WORD, x.shape[1] - row))
+            onward = select(goes, left, splat(short, right, WORD))
+        else:
+            rank = load(short, split.feature * TILE + row, WORD)
+            onward = select(rank - split.low <= split.span, left, splat(short, right, WORD))
+        places = select(places == here, onward, places)
+    return places
 
 
 @inlined

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cuexplain.kernels.cpu.ranks import block_goes_left, goes_left
+from cuexplain.kernels.cpu.ranks import WORD, goes_left, word_goes_left
 from cuexplain.kernels.cpu.simd import (
     BLOCK,
     aligned_zeros,
@@ -19,6 +19,7 @@ from cuexplain.kernels.cpu.simd import (
     inlined,
     kernel,
     load,
+    lowest_bit,
     select,
     splat,
     store,
@@ -27,10 +28,10 @@ from cuexplain.kernels.jit import jit
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.kernels.trees import LEAF, Trees
 
-WORD = 64
 # A split's route has a bit for each child to walk on to, one for each leaf to record, and one
 # that sends rows both ways because the grid decides.
 _WALK, _RECORD, _BOTH_WAYS = 1, 4, 16
+_FEW_ROWS = WORD // BLOCK  # of a word: adding to so few costs less than a pass over them all
 
 
 @dataclass
@@ -62,14 +63,14 @@ class Walker:
     def _lists(self, room: int) -> tuple[np.ndarray, np.ndarray]:
         return np.empty((4, room), np.uint32), np.empty((3, room), np.int64)
 
-    def plan(self, is_varied: np.ndarray, grid_ranks: np.ndarray, prune: bool = False) -> Plan:
+    def plan(self, is_varied: np.ndarray, grid_ranks: np.ndarray) -> Plan:
         """For a grid with ranks (features, points), of which the varied features count.
 
-        ``prune`` leaves out the leaves that no varied split leads to; see :meth:`grid_sums`.
+        It leaves out the leaves that no varied split leads to, which add the same at every point.
         """
         route, leaf_set = self._route.copy(), np.ones(len(self._values), np.uint32)
         grid_ranks = np.ascontiguousarray(grid_ranks)
-        starts, bounds = _plan(*self._model[:2], is_varied, grid_ranks, prune, route, leaf_set)
+        starts, bounds = _plan(*self._model[:2], is_varied, grid_ranks, route, leaf_set)
         return Plan(route, leaf_set, starts, bounds, grid_ranks.shape[1])
 
     def leaf_counts(self, ranks: np.ndarray, n_rows: int, plan: Plan | None = None) -> np.ndarray:
@@ -80,17 +81,19 @@ class Walker:
         return counts
 
     def grid_sums(self, plan: Plan, counts: np.ndarray, own_counts: np.ndarray) -> np.ndarray:
-        """The sum over rows as (points, outputs), from leaf counts with a pruned plan and none."""
+        """The sum over rows as (points, outputs), from leaf counts with the plan and with none."""
         steps = np.zeros((plan.n_points + 1, self.trees.n_outputs))
         sets = plan.leaf_set, plan.set_starts, plan.bounds
         _spread(self._model, sets, counts, own_counts, steps)
         return steps[:-1].cumsum(axis=0)
 
-    def grid_rows(self, plan: Plan, ranks: np.ndarray, n_rows: int) -> np.ndarray:
-        """Every row at every point, as (words, outputs, points, WORD)."""
-        shape = -(-n_rows // WORD), self.trees.n_outputs, plan.n_points, WORD
+    def grid_rows(self, plan: Plan, ranks: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """Every row at every point, as (words, outputs, points, WORD), given the (rows, outputs)
+        at the first."""
+        shape = -(-len(first) // WORD), self.trees.n_outputs, plan.n_points, WORD
         sums, sets = aligned_zeros(shape, np.float64), (plan.leaf_set, plan.set_starts, plan.bounds)
-        _curves(self._model, plan.route, sets, ranks, n_rows, *self._lists(self._room), sums)
+        sums[:, :, 0] = as_words(first)
+        _curves(self._model, plan.route, sets, ranks, len(first), *self._lists(self._room), sums)
         return sums
 
     def swapped_rows(
@@ -120,13 +123,23 @@ class Walker:
         return sums, changes
 
 
+def as_words(rows: np.ndarray) -> np.ndarray:
+    """(rows, outputs) as (words, outputs, WORD). The last word is padded with the first rows."""
+    padded = rows[np.arange(-(-len(rows) // WORD) * WORD) % len(rows)]
+    return padded.reshape(-1, WORD, rows.shape[1]).swapaxes(1, 2)
+
+
+def as_rows(words: np.ndarray, n_rows: int) -> np.ndarray:
+    """A kernel's (words, ..., WORD) as (rows, ...)."""
+    return np.moveaxis(words, -1, 1).reshape(-1, *words.shape[1:-1])[:n_rows]
+
+
 @jit
 def _plan(
     splits: np.ndarray,
     bits: np.ndarray,
     is_varied: np.ndarray,
     grid_ranks: np.ndarray,
-    prune: bool,
     route: np.ndarray,
     leaf_set: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -157,7 +170,7 @@ def _plan(
                 leaf_set[2 * i + side] = below
             if below == 1:
                 route[i] &= ~((_WALK | _RECORD) << side)
-            elif below == 0 and prune:
+            elif below == 0:
                 route[i] &= ~(_RECORD << side)
     for i in range(len(splits) - 1, -1, -1):  # drop the ways that end in no recorded leaf
         for side in range(2):
@@ -165,14 +178,6 @@ def _plan(
             if route[i] & (_WALK << side) and not route[child] & (_BOTH_WAYS - 1):
                 route[i] &= ~(_WALK << side)
     return np.array(set_starts, np.uint32), np.array(bounds, np.uint32)
-
-
-@inlined
-def _word_goes_left(split: Any, bits: np.ndarray, tile: np.ndarray, row: int) -> int:
-    word = 0
-    for lane in range(0, WORD, BLOCK):
-        word |= block_goes_left(split, bits, tile, row + lane) << lane
-    return word
 
 
 @inlined
@@ -195,7 +200,7 @@ def _walk(
     while head < tail:
         i, here = at[head], reach[head]
         split, way = splits[i], np.int64(route[i])
-        goes, both = _word_goes_left(split, bits, tile, row), -(way >> 4)
+        goes, both = word_goes_left(split, bits, tile, row, WORD), -(way >> 4)
         left, right, went_left[head] = here & (goes | both), here & (~goes | both), goes
         at[tail], reach[tail], leaves[found], leaf_rows[found] = i + 1, left, 2 * i, left
         tail += np.uint64((left != 0) & way)
@@ -243,6 +248,11 @@ def _spread(
 
 @inlined
 def _add_to_rows(array: np.ndarray, offset: int, rows: int, value: float) -> None:
+    if count_bits(rows) <= _FEW_ROWS:
+        while rows:
+            at, rows = offset + lowest_bit(rows), rows & (rows - 1)
+            store(array, at, load(array, at, 1) + value)
+        return
     for lane in range(0, WORD, BLOCK):
         old = load(array, offset + lane, BLOCK)
         store(array, offset + lane, select(rows >> lane, old + value, old))
@@ -265,12 +275,15 @@ def _curves(
     for word in range(len(sums)):
         tile, start = ranks[word * WORD // TILE], (word * WORD % TILE, _rows_of_word(word, n_rows))
         for tree in range(len(output)):
+            if not route[model[2][tree]]:
+                continue
             steps = sums[word, output[tree]]
             for j in range(_walk(model, route, tree, tile, start, (places, words))[1]):
                 leaf, rows = places[1, j], words[1, j]
                 which, value = leaf_set[leaf], values[leaf]
                 for run in range(set_starts[which], set_starts[which + 1], 2):
-                    _add_to_rows(steps, WORD * np.int64(bounds[run]), rows, value)
+                    if bounds[run]:
+                        _add_to_rows(steps, WORD * np.int64(bounds[run]), rows, value)
                     if bounds[run + 1] < n_points:
                         _add_to_rows(steps, WORD * np.int64(bounds[run + 1]), rows, -value)
         for steps in sums[word]:
@@ -336,7 +349,10 @@ def _swap(
                 for j in range(visited):
                     i = places[0, j]
                     split = splits[i]
-                    group, goes = group_of[split.feature], _word_goes_left(split, bits, donor, row)
+                    group, goes = (
+                        group_of[split.feature],
+                        word_goes_left(split, bits, donor, row, WORD),
+                    )
                     rows = words[0, j] & (goes ^ words[2, j]) & ~strayed[group]
                     strayed[group] |= rows
                     node = i, split.right, np.int64(route[i]), group
@@ -346,7 +362,7 @@ def _swap(
                     i, group, rows = ring_places[0, slot], ring_places[2, slot], ring_words[0, slot]
                     split = splits[i]
                     source = donor if group_of[split.feature] == group else tile
-                    goes = _word_goes_left(split, bits, source, row)
+                    goes = word_goes_left(split, bits, source, row, WORD)
                     node = i, split.right, np.int64(route[i]), group
                     ends = _send(ring, ends, node, (rows & goes, rows & ~goes))
                     head += np.uint64(1)

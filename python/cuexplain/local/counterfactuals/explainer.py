@@ -11,7 +11,13 @@ import numpy as np
 
 from cuexplain.core.batching import BRIEF_STEPS, batches, progress, run_threads
 from cuexplain.core.device import manages_device, to_host
-from cuexplain.core.errors import ChangedModelError, InputError, TooLargeError, check_count
+from cuexplain.core.errors import (
+    ChangedModelError,
+    InputError,
+    TooLargeError,
+    UnsupportedModelError,
+    check_count,
+)
 from cuexplain.data.background import as_background
 from cuexplain.data.features import Aligned
 from cuexplain.data.schema import Schema
@@ -26,7 +32,7 @@ from cuexplain.local.counterfactuals.goal import Goal, read_goal
 from cuexplain.local.counterfactuals.result import Counterfactuals
 from cuexplain.local.counterfactuals.trees import LinearGoal, TreeSearch, search_cells
 from cuexplain.models.adapters import as_model
-from cuexplain.models.ensemble import Ensemble
+from cuexplain.models.structures import trees_of
 
 _MOST_COLUMNS = 5000
 _MOST_SPARSE_CELLS = 250_000_000
@@ -236,8 +242,11 @@ class CounterfactualExplainer(CallingExplainer):
                 results += job.results(table, rows.order, target)
         # No call to the model can confirm that no answer exists, so the trees are read again.
         if self._trees and any(result.proved and not len(result.distances) for result in results):
-            trees, then = as_model(self.model).structure(), self.adapter.trees()
-            if not (isinstance(trees, Ensemble) and trees.digest() == then.digest()):
+            try:
+                now = trees_of(as_model(self.model).decomposition(self.predictor.method)[0])
+            except UnsupportedModelError:
+                now = None
+            if now is None or now.digest() != self._trees.model.ensemble.digest():
                 raise ChangedModelError
         return results
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from cuexplain.local.counterfactuals.goal import Goal
 from cuexplain.local.counterfactuals.grids import Grid
 from cuexplain.local.counterfactuals.solver import solve
 from cuexplain.models.compiled import CompiledModel
+from cuexplain.models.composite import decompose
 from cuexplain.models.links import Link
 from cuexplain.models.predictor import Predictor
-from cuexplain.models.verification import tree_link
 
 _REAL_STARTS = 3
 
@@ -56,10 +56,14 @@ class TreeSearch:
         predictor: Predictor, data: Table, schema: Schema, sample: np.ndarray, n_outputs: int
     ) -> TreeSearch | None:
         """None unless the predictor's output is a rising function of a sum of trees."""
-        link = tree_link(predictor, data)
-        if link is None or link.scale <= 0 or not len(predictor.model.compiled.edges.features):
+        composite = decompose(predictor, data)
+        if composite is None or composite.compiled is None or composite.linear is not None:
             return None
-        return TreeSearch(predictor.model.compiled, link, schema, sample, n_outputs)
+        link, *rest = composite.positive_steps or (Link(),)
+        is_rising = isinstance(link, Link) and link.scale > 0 and not rest
+        if not (is_rising and len(composite.compiled.edges.features)):
+            return None
+        return TreeSearch(composite.compiled, cast(Link, link), schema, sample, n_outputs)
 
     @property
     def categorical_columns(self) -> list[int]:

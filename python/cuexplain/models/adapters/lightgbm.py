@@ -31,6 +31,7 @@ def adapt(candidate: Any) -> Model | None:
 class LightGBM(Model):
     libraries = ("lightgbm", "sklearn")
     has_margin = True
+    predicts_slowly = True
 
     def __init__(self, estimator: Any) -> None:
         super().__init__(estimator)

@@ -23,6 +23,7 @@ from cuexplain.models.structures import Structure
 from cuexplain.models.wrappers import Wrapper
 
 _OWN_LABEL_RULE = ("BaseSVC", "OneVsOneClassifier", "OutlierMixin")
+_SMALL_TREE_NODES = 1000  # in a larger tree, testing every split is no faster than a walk
 
 
 def adapt(candidate: Any) -> Model | None:
@@ -75,6 +76,12 @@ class Estimator(Model):
         if isinstance(table, SparseTable) and is_dense_only:
             table = as_table(table.numbers())
         return for_sklearn(table, self.columns)
+
+    @property
+    def predicts_slowly(self) -> bool:
+        if is_a(self.estimator, "BaseForest"):
+            return self.estimator.estimators_[0].tree_.node_count <= _SMALL_TREE_NODES  # type: ignore[no-any-return]
+        return is_a(self.estimator, "BaseHistGradientBoosting")
 
     def takes_device_arrays(self, data_on_gpu: bool) -> bool:
         return False
