@@ -72,8 +72,9 @@ def methods(
     def on_explanation(work: Callable[[Any], Any]) -> Method:
         return lambda chosen: functools.partial(work, ready(rows_at(chosen)))
 
-    def explaining(name: str, reference: Any = background) -> Method:
-        return on_rows(lambda rows: getattr(cuexplain, name)(model, reference, **quiet)(rows))
+    def explaining(name: str, reference: Any = background, **options: Any) -> Method:
+        make = functools.partial(getattr(cuexplain, name), model, reference, **options, **quiet)
+        return on_rows(lambda rows: make()(rows))
 
     def effect(function: Any, *features: Any, **options: Any) -> Method:
         return on_rows(lambda rows: function(model, rows, *features, **options, **quiet))
@@ -93,7 +94,11 @@ def methods(
     for name in ("Kernel", "Permutation", "Partition"):
         yield f"{name}Explainer", 50, explaining(f"{name}Explainer")
     yield "LimeExplainer", 50, explaining("LimeExplainer", X)
-    yield "AnchorExplainer", 20, explaining("AnchorExplainer", X)
+    yield (
+        "AnchorExplainer",
+        20,
+        explaining("AnchorExplainer", X, threshold=None if is_classifier else y.mean()),
+    )
     yield "CounterfactualExplainer", 20, on_rows(counterfactuals)
     dependence = cuexplain.partial_dependence
     yield "ICE curves", 50_000, effect(dependence, number, kind="both")

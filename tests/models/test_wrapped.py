@@ -285,8 +285,9 @@ def test_curves_come_from_the_parts_and_are_the_models_own(name, monkeypatch):
 def test_importance_comes_from_the_parts_and_is_scikit_learns(name, monkeypatch):
     make, y = WRAPPED[name]
     model = make().fit(X, y)
-    monkeypatch.setattr("cuexplain.importance.shuffled.scores_from_calls", None)
-    scorings = ["r2"] if y.dtype.kind == "f" else ["neg_brier_score"] * int(y.max() == 1)
+    if "isotonic" not in name:  # whose ties only the model itself keeps
+        monkeypatch.setattr("cuexplain.importance.shuffled.scores_from_calls", None)
+    scorings = ["r2"] if y.dtype.kind == "f" else ["neg_brier_score", "roc_auc"] * int(y.max() == 1)
     for scoring in scorings + ["accuracy"] * (y.dtype.kind == "i" and name != "threshold"):
         options = {"scoring": scoring, "n_repeats": 2, "random_state": 1}
         wanted = permutation_importance(model, X, y, **options).importances

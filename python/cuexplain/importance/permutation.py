@@ -15,6 +15,7 @@ from cuexplain.explain.mixer import Mixer
 from cuexplain.importance import shuffled
 from cuexplain.importance.result import Importance
 from cuexplain.importance.scoring import Scoring, sklearn_seed
+from cuexplain.models import heads
 from cuexplain.models.predictor import Predictor
 from cuexplain.models.ranked import RankedRows
 
@@ -91,7 +92,8 @@ def permutation_importance(
     rows = scores_of_model and RankedRows.of(scores_of_model, table, n_jobs)
     with progress(len(players) * n_repeats, silent, "shuffles") as advance:
         job = scorer, players.of_column, orders, advance
-        if rows:
+        # An isotonic curve ties many rows, and a margin's last bit at a knot would untie them.
+        if rows and not heads.has_step(rows.steps, heads.Interpolated):
             outputs = shuffled.TreeOutputs(rows, scorer, table)
             baseline, scores = shuffled.scores_from_trees(outputs, *job)
         else:

@@ -44,6 +44,11 @@ class Problem(NamedTuple):
     most_changes: int
 
 
+def most_levels(forest: Forest) -> int:
+    """A bound on the nodes along any path."""
+    return int(np.diff(forest.roots, append=len(forest.nodes)).max()) // 2 + 2
+
+
 @jit(_nrt=False, inline="always")
 def follow(forest: Forest, own_ranks: np.ndarray, node: int, cell: int) -> tuple[Any, Any]:
     """The child that ``cell`` goes to, and a cell up to which the following ones go there too."""

@@ -14,6 +14,7 @@ from cuexplain.kernels.counterfactual_cells import (
     cost_of,
     follow,
     is_barred,
+    most_levels,
 )
 from cuexplain.kernels.jit import jit
 
@@ -33,20 +34,22 @@ class Scratch(NamedTuple):
     seen: np.ndarray
     point: np.ndarray
     forks: np.ndarray
+    pending: np.ndarray  # (levels, 3): a split, and the cells that have yet to go down from it
 
     @staticmethod
-    def of(problem: Problem) -> Scratch:
+    def of(forest: Forest, problem: Problem) -> Scratch:
         cells, demands = len(problem.cost), len(problem.needed)
         per_column = np.zeros((5, len(problem.home)), np.int64)
+        pending = np.empty((most_levels(forest), 3), np.int64)
         return Scratch(
-            np.zeros((cells + 1, demands)), np.zeros(demands), np.zeros(cells), *per_column
+            np.zeros((cells + 1, demands)), np.zeros(demands), np.zeros(cells), *per_column, pending
         )
 
 
 @jit(_nrt=False)
 def _sweep(forest: Forest, problem: Problem, scratch: Scratch) -> tuple[float, int]:
     """The shortfall after each move of one column. Returns that of the point, and the work."""
-    change, sums, shortfall, low, high, seen, point, forks = scratch
+    change, sums, shortfall, low, high, seen, point, forks, pending = scratch
     nodes, values, own, demands = forest.nodes, problem.values, problem.own_ranks, len(sums)
     work = 0
     for demand in range(demands):
@@ -69,20 +72,23 @@ def _sweep(forest: Forest, problem: Problem, scratch: Scratch) -> tuple[float, i
             sums[demand] += values[leaf, demand]
         for fork in range(n_forks):
             moved = nodes[forks[fork], COLUMN]
-            cell = low[moved]
-            while cell <= high[moved]:
-                node, end = forks[fork], high[moved]
+            pending[0, 0], pending[0, 1], pending[0, 2] = forks[fork], low[moved], high[moved]
+            waiting = 1
+            while waiting:
+                waiting -= 1
+                node, cell, end = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
                 while nodes[node, COLUMN] >= 0:
                     column = nodes[node, COLUMN]
                     is_moved = column == moved
-                    node, last = follow(forest, own, node, cell if is_moved else point[column])
-                    end = min(end, last) if is_moved else end
-                    work += 1
+                    child, last = follow(forest, own, node, cell if is_moved else point[column])
+                    if is_moved and last < end:
+                        pending[waiting, 0], pending[waiting, 1] = node, last + 1
+                        pending[waiting, 2], end, waiting = end, last, waiting + 1
+                    node, work = child, work + 1
                 for demand in range(demands):  # as differences, summed below
                     gain = values[node, demand] - values[leaf, demand]
                     change[cell, demand] += gain
                     change[end + 1, demand] -= gain
-                cell = end + 1
     for column in range(len(point)):
         for cell in range(low[column], high[column] + 1):
             shortfall[cell] = 0.0

@@ -55,7 +55,7 @@ class Composite:
     @property
     def calls_model(self) -> bool:
         """Whether the head runs a part of the model itself, on the host."""
-        return heads.calls_model(self.steps)
+        return heads.has_step(self.steps, heads.Called)
 
     @property
     def intercept(self) -> np.ndarray:

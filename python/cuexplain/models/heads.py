@@ -103,10 +103,9 @@ def rounded(head: Head, error: float) -> Head:
     return tuple(steps)
 
 
-def calls_model(head: Head) -> bool:
-    """Whether any step runs code that is not ours."""
+def has_step(head: Head, kind: type) -> bool:
     inner = (own for step in head if isinstance(step, SideBySide) for own in step.heads)
-    return any(isinstance(step, Called) for step in head) or any(map(calls_model, inner))
+    return any(isinstance(step, kind) for step in head) or any(has_step(own, kind) for own in inner)
 
 
 def normalised(values: Array) -> Array:

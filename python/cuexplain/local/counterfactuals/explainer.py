@@ -153,10 +153,12 @@ class CounterfactualExplainer(CallingExplainer):
         self._rows = _encoded(self._evaluator, table)
         chosen = np.random.default_rng(self._seed).permutation(table.n_rows)[:_SAMPLE_ROWS]
         self._sample, schema = self._rows[chosen], self._mixer.schema
-        self._outputs = self._evaluator.outputs(self._sample)
-        self.output = self.predictor.output(self._outputs.shape[1])
         self._remember_fit(_PROBE_ROWS)
+        self._outputs = self._probe[1]
+        self.output = self.predictor.output(self._outputs.shape[1])
         self._trees = TreeSearch.of(self.predictor, table, schema, self._sample, self.output.count)
+        if self._trees is None:  # only its outputs may show whether it gives labels or chances
+            self._outputs = self._evaluator.outputs(self._sample)
 
         coded = [*self.adapter.category_columns()]
         coded += self._trees.categorical_columns if self._trees else []

@@ -6,7 +6,7 @@ import numpy as np
 
 from cuexplain.kernels import counterfactual_descent as descent
 from cuexplain.kernels import counterfactual_proof as proof
-from cuexplain.kernels.counterfactual_cells import Forest, Problem, cost_of
+from cuexplain.kernels.counterfactual_cells import Forest, Problem, cost_of, most_levels
 from cuexplain.local.counterfactuals.effort import Effort, is_past
 
 # Work is counted in steps down a tree, so that the same input always gives the same answer.
@@ -26,7 +26,7 @@ def solve(
     deadline: float,
 ) -> tuple[np.ndarray | None, bool]:
     """The best point found, if any, and whether there provably is no better."""
-    best, limit, scratch = problem.home.copy(), np.inf, descent.Scratch.of(problem)
+    best, limit, scratch = problem.home.copy(), np.inf, descent.Scratch.of(forest, problem)
     search: _Proof | None = None
     rounds, is_proved = 0, False
     while not is_proved:
@@ -78,8 +78,7 @@ class _Proof:
 
 
 def _leaves(forest: Forest, problem: Problem, slack: float) -> proof.Leaves:
-    levels = int(np.diff(forest.roots, append=len(forest.nodes)).max()) // 2 + 2
-    stack, count = np.empty((4 * levels, 8)), len(forest.nodes) + 8
+    stack, count = np.empty((4 * most_levels(forest), 8)), len(forest.nodes) + 8
     while True:  # pages that stay unwritten are never mapped
         leaves = proof.Leaves(
             np.empty(count, np.int64),
