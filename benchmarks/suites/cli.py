@@ -36,9 +36,10 @@ def write_rows(path: Path, block: np.ndarray, copies: int) -> None:
             writer.write_table(table)
 
 
-def explain(model: Path, source: Path, output: Path) -> tuple[float, float]:
+def explain(model: Path, source: Path, output: Path, *options: str) -> tuple[float, float]:
     """Seconds and peak MiB of one whole process, start-up included."""
     arguments = ["explain", model, source, "-o", output, "--device", "cpu", "-j", "1", "-q"]
+    arguments += options
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     start = time.perf_counter()
     peak = subprocess.check_output([sys.executable, "-c", MEASURED, *arguments], env=environment)

@@ -18,16 +18,28 @@ from benchmarks import data
 from benchmarks.harness import Result, timed
 
 
-def run(quick: bool = False) -> Iterator[Result]:
-    import shap
-    import xgboost
-    from pyspark.sql import SparkSession, functions
+def local_session() -> Any:
+    """On one core. It stops at the end of a ``with``."""
+    from pyspark.sql import SparkSession
 
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
     settings = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
     settings["spark.driver.memory"] = "2g"
     spark = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
     spark.sparkContext.setLogLevel("OFF")
+    return spark
+
+
+def discard(result: Any) -> None:
+    result.write.format("noop").mode("overwrite").save()
+
+
+def run(quick: bool = False) -> Iterator[Result]:
+    import shap
+    import xgboost
+    from pyspark.sql import functions
+
+    spark = local_session()
     n_rows, names = 2000 if quick else 1_000_000, [f"x{column}" for column in range(16)]
     X, y = data.synthetic(20_000, len(names))
     columns = [functions.randn(seed).cast("float").alias(name) for seed, name in enumerate(names)]
@@ -37,7 +49,7 @@ def run(quick: bool = False) -> Iterator[Result]:
     schema = ", ".join(["id long", *(f"{name} double" for name in names)])
 
     def seconds(result: Any) -> float:
-        return timed(lambda: result().write.format("noop").mode("overwrite").save(), 0)[0]
+        return timed(lambda: discard(result()), 0)[0]
 
     for trees, depth in ((100, 6), (300, 8))[: 2 - quick]:
         model = xgboost.XGBRegressor(n_estimators=trees, max_depth=depth, n_jobs=1)
