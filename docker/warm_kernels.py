@@ -29,6 +29,7 @@ for model, rows in itertools.product(models, (X, X.astype(np.float32))):
         explainer(np.tile(rows, (50, 1)))  # enough for tables
         for count in (200, len(rows)):
             explainer.shap_interaction_values(rows[:count])
+    cuexplain.TreeExplainer(model, np.tile(rows, (3, 1)), device="cpu", silent=True)(rows[:1])
     summary = cuexplain.kmeans(rows, 5)
     for given in (model, lambda rows: rows.sum(axis=1)):  # a function is called, not compiled
         cuexplain.KernelExplainer(given, summary, device="cpu", silent=True)(rows[:2])

@@ -191,6 +191,7 @@ def _defaults(case: Case, with_overhead: bool, seconds: float) -> Iterator[Resul
     note = f"relative error {error:.1e} against {peer_error:.1e}"
     yield Result(f"Kernel at the defaults, {case.name}", "shap", ours, theirs, 5, note=note)
     if with_overhead:
+        _ours(case, Metered(case.predict))  # a function takes other kernels than a model
         model, start = Metered(case.predict), time.perf_counter()
         _ours(case, model)
         own = time.perf_counter() - start - model.seconds

@@ -8,8 +8,10 @@ import pytest
 from scipy.special import expit
 
 from cuexplain import Background, TreeExplainer
-from cuexplain.kernels.cpu import subtrees, tables
+from cuexplain.data.table import as_table
+from cuexplain.kernels.cpu import key_counts, subtrees, tables
 from cuexplain.kernels.patterns import collect_patterns, plan_pieces
+from cuexplain.models.compiled import CompiledModel
 from cuexplain.models.links import EachMargin, Link
 from cuexplain.shapley.tree import interventional
 from cuexplain.shapley.tree.game import Job
@@ -227,3 +229,34 @@ def test_terms_hold_for_rows_far_from_the_background(link, output, function, cen
     want = (function(rows, y) - function(background, y)) / (rows - background)
     error = abs(factors @ found.weights * 500 - want).mean(axis=1)
     assert (error < 1e-9 * abs(want).mean(axis=1) + 1e-13).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_many_rows_of_equal_weight_are_counted_to_the_definition(seed, monkeypatch):
+    ensemble, predict, X, _, _ = case(seed, n_rows=20)
+    groups, player_of = GROUPINGS[seed % 2]
+    rng, counted, count = np.random.default_rng(seed), [], key_counts._count
+    monkeypatch.setattr(key_counts, "_count", lambda *a: (counted.append(a), count(*a)))
+    distinct, chosen = exact.awkward_rows(rng, 12, COLUMNS), rng.integers(12, size=4096 + 77 * seed)
+    worth = exact.background_game(predict, X, distinct, player_of, np.bincount(chosen))
+    explainer = TreeExplainer(ensemble, distinct[chosen], groups=groups, device="cpu")
+    check_all(explainer, X, worth, 1e-12)
+    assert counted
+
+
+def test_counting_starts_and_stops_within_a_word(monkeypatch):
+    ensemble, rng = case(0, n_rows=1)[0], np.random.default_rng(0)
+    model, n_rows = CompiledModel(ensemble), 6000
+    ranks = interventional.rank_background(
+        model, as_table(exact.awkward_rows(rng, n_rows, COLUMNS)), 1
+    )
+    (piece,) = plan_pieces(model.trees(), n_rows, 0, False, False, 2**30)
+    piece.rows = slice(77, 5003)
+
+    def collect():
+        return collect_patterns(model.trees(), piece, ranks, np.ones(n_rows), False, "shapley", 1)
+
+    counted = collect()
+    monkeypatch.setattr(key_counts, "_FEWEST_ROWS", np.inf)
+    for name in "counts", "keys", "weights":
+        np.testing.assert_array_equal(getattr(counted, name), getattr(collect(), name))

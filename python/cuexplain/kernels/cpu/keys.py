@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cuexplain.kernels.cpu.key_counts import count_keys
 from cuexplain.kernels.cpu.ranks import block_goes_left
 from cuexplain.kernels.cpu.simd import (
     BLOCK,
@@ -79,7 +80,8 @@ def collect_keys(
         np.zeros(_TOGETHER, np.uint64),
     )
     model = (trees.splits, trees.category_bits, roots)
-    _collect(*model, ranks, weights, rows.start, rows.stop, lists, *scratch)
+    is_tallied = count_keys(trees, roots, ranks, weights, rows, lists)
+    _collect(*model, is_tallied, ranks, weights, rows.start, rows.stop, lists, *scratch)
 
 
 @inlined
@@ -117,6 +119,7 @@ def _collect(
     splits: np.ndarray,
     bits: np.ndarray,
     roots: np.ndarray,
+    is_tallied: np.ndarray,
     ranks: np.ndarray,
     weights: np.ndarray,
     first_row: int,
@@ -130,7 +133,7 @@ def _collect(
     first_split, starts, is_counted, counts, entry_keys, entry_weights = lists
     terms = weights.shape[1]
     for tree in range(len(roots) - 1):
-        for tile in range(first_row // TILE, (last_row + TILE - 1) // TILE):
+        for tile in range(first_row // TILE, 0 if is_tallied[tree] else -(-last_row // TILE)):
             origin = tile * TILE
             low, high = (
                 np.uint64(max(first_row - origin, 0)),
