@@ -239,7 +239,8 @@ def _from_calls(
     setup: ModelOnTable, axes: Sequence[Axis], keeps_rows: bool, advance: Advance
 ) -> tuple[Array, Array | None]:
     shape, table = tuple(len(axis.points) for axis in axes), setup.table
-    mixer, device = setup.mixer.for_job(table.n_rows * math.prod(shape)), setup.mixer.device
+    mixer = setup.mixer.for_job(table.n_rows * math.prod(shape)).in_cache(table.n_rows)
+    device = mixer.device
     points = np.stack(np.meshgrid(*(axis.points for axis in axes), indexing="ij"), -1)
     points, columns = points.reshape(-1, len(axes)), [axis.position for axis in axes]
     is_kept = np.ones(mixer.width, bool)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from cuexplain.data.table import as_table
 from cuexplain.effects.grids import Axis
 from cuexplain.effects.model_on_table import ModelOnTable
 from cuexplain.kernels.cpu.ranks import WORD, sum_trees
-from cuexplain.kernels.cpu.variants import as_rows
+from cuexplain.kernels.cpu.variants import as_rows, as_words
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.models.ranked import RankedRows
 from cuexplain.models.structures import trees_of
@@ -108,7 +109,8 @@ class TreeCurves:
         """``terms`` are the (rows, margins) that the other columns' linear terms add."""
         rows, walker, n_points = self._rows, self._rows.walker, len(axis.points)
         is_varied = rows.column_of_feature == axis.position
-        plan = walker.plan(is_varied, self._grid_ranks[:, :n_points])
+        # Without trees there are no kernels to wait for.
+        plan = walker.plan(is_varied, self._grid_ranks[:, :n_points]) if len(is_varied) else None
         fair_share = -(-len(ranks) // self._threads)
         offsets = np.tile(rows.offset, (n_points, 1))
         if terms is not None:
@@ -124,21 +126,27 @@ class TreeCurves:
             return self._sum(count, batches(len(ranks), min(_COUNTED_TILES, fair_share)))
 
         if each is None and not rows.steps and self._weights is None:
-            if ranks is not rows.ranks:
-                own = leaf_counts(False)
-            elif (own := self._own_counts) is None:  # type: ignore[assignment]
-                own = self._own_counts = leaf_counts(False)
-            offsets += walker.grid_sums(plan, leaf_counts(True), own) / rows.n_rows
+            if plan is not None:
+                if ranks is not rows.ranks:
+                    own = leaf_counts(False)
+                elif (own := self._own_counts) is None:  # type: ignore[assignment]
+                    own = self._own_counts = leaf_counts(False)
+                offsets += walker.grid_sums(plan, leaf_counts(True), own) / rows.n_rows
             advance(rows.n_rows * n_points)
             return self._kept(offsets if terms is None else offsets + terms.mean(axis=0))
 
-        def total(tiles: slice) -> np.ndarray:
-            count, at_first = count_of(tiles), ranks[tiles].copy()
+        def margins_of(tiles: slice, count: int) -> np.ndarray:
+            """(words, margins, points, WORD), less the offsets."""
+            first: Any = 0 if terms is None else terms[tiles.start * TILE :][:count]
+            if plan is None:
+                return as_words(first)[:, :, None].repeat(n_points, axis=2)
+            at_first = ranks[tiles].copy()
             at_first[:, is_varied] = self._grid_ranks[is_varied, :1]
-            first = sum_trees(rows.trees, at_first, count)
-            if terms is not None:
-                first += terms[tiles.start * TILE :][:count]
-            margins = walker.grid_rows(plan, ranks[tiles], first)
+            first = first + sum_trees(rows.trees, at_first, count)
+            return walker.grid_rows(plan, ranks[tiles], first)
+
+        def total(tiles: slice) -> np.ndarray:
+            margins = margins_of(tiles, count := count_of(tiles))
             margins += offsets.T[:, :, None]
             outputs = self._kept(rows.head(margins.transpose(0, 2, 3, 1)))
             outputs[-1, :, (count - 1) % WORD + 1 :] = 0  # (words, points, WORD, outputs)

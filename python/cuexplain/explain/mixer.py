@@ -23,7 +23,7 @@ from cuexplain.core.device import (
 from cuexplain.core.errors import InputError, ModelError, listing
 from cuexplain.data.features import Aligned
 from cuexplain.data.schema import Schema
-from cuexplain.data.table import FrameTable, SparseTable, Table, as_table
+from cuexplain.data.table import ArrayTable, FrameTable, SparseTable, Table, as_table
 from cuexplain.explain import sparse
 from cuexplain.models import stand_in
 from cuexplain.models.predictor import Predictor
@@ -33,6 +33,7 @@ from cuexplain.models.witnesses import witness_rows
 # float64 units on 2**16 rows is 128 MiB), so both stay well under the budget of 512 MiB.
 _CPU_BATCH = 16 * MIB, 2**16
 _GPU_BATCH = 128 * MIB, 2**19
+_CACHED_BYTES, _CACHED_ROWS = 4 * MIB, 4096
 
 _OUTPUTS_PER_COLUMN = 4  # no model makes larger arrays from its outputs, so they may take more
 
@@ -84,6 +85,7 @@ class Mixer:
         self.schema = Schema.of(table)
         self._function: Callable[[Any], Array] = predictor
         self._columns: np.ndarray | None = None
+        self._cpu_batch: tuple[int, int] | None = None
 
     @property
     def device(self) -> Device:
@@ -168,6 +170,16 @@ class Mixer:
         predictor = stand_in.for_job(self.predictor, n_rows, self.n_jobs)
         return self._with(predictor=predictor, _function=predictor)
 
+    def in_cache(self, n_rows: int) -> Mixer:
+        """A mixer for many passes over ``n_rows`` rows, whose batches stay in the CPU's cache.
+
+        Only for a bare model of host arrays: any other call costs more than the cache saves.
+        """
+        is_array = isinstance(self.schema.template, ArrayTable)
+        if not is_array or self._model_device.is_gpu or self.predictor.model.steps:
+            return self
+        return self._with(_cpu_batch=(_CACHED_BYTES, min(max(n_rows, _CACHED_ROWS), _CPU_BATCH[1])))
+
     @property
     def is_wide(self) -> bool:
         """Whether rows are sparse, and too wide to be mixed in all their columns."""
@@ -198,7 +210,8 @@ class Mixer:
     @property
     def batch_rows(self) -> int:
         """The most rows that the model gets in one call."""
-        most_bytes, most_rows = _GPU_BATCH if self._model_device.is_gpu else _CPU_BATCH
+        on_cpu = self._cpu_batch or _CPU_BATCH
+        most_bytes, most_rows = _GPU_BATCH if self._model_device.is_gpu else on_cpu
         width = max(1, self.width, self.predictor.most_outputs // _OUTPUTS_PER_COLUMN)
         return max(1, min(most_rows, most_bytes // (8 * width)))
 

@@ -39,11 +39,10 @@ class Scratch(NamedTuple):
     @staticmethod
     def of(forest: Forest, problem: Problem) -> Scratch:
         cells, demands = len(problem.cost), len(problem.needed)
-        per_column = np.zeros((5, len(problem.home)), np.int64)
+        low, high, seen, point, forks = np.zeros((5, len(problem.home)), np.int64)
         pending = np.empty((most_levels(forest), 3), np.int64)
-        return Scratch(
-            np.zeros((cells + 1, demands)), np.zeros(demands), np.zeros(cells), *per_column, pending
-        )
+        sums = np.zeros((cells + 1, demands)), np.zeros(demands), np.zeros(cells)
+        return Scratch(*sums, low, high, seen, point, forks, pending)
 
 
 @jit(_nrt=False)
