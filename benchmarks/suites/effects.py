@@ -10,7 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn import inspection
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import cuexplain
 from benchmarks import data
@@ -42,21 +47,44 @@ def boosted_models(quick: bool) -> Iterator[tuple[str, Any, np.ndarray, np.ndarr
         yield f"{name}, {rounds} trees, {half:,} rows", model, X[half:], target[half:]
 
 
+def other_models(quick: bool) -> Iterator[tuple[str, Any, np.ndarray, np.ndarray, float]]:
+    """Models that are no bare sum of trees, with the lead that we aim for."""
+    X, y = data.synthetic(500 if quick else 20_000, 20)
+    boosted = HistGradientBoostingClassifier(max_iter=5 if quick else 100, early_stopping=False)
+    for name, model, target, lead in [
+        ("three calibrated folds", CalibratedClassifierCV(boosted, cv=3), y > 0, 10),
+        (
+            "scaled logistic regression",
+            make_pipeline(StandardScaler(), LogisticRegression()),
+            y > 0,
+            1,
+        ),
+        ("MLP", MLPRegressor(hidden_layer_sizes=(64,), max_iter=1, random_state=0), y, 1),
+    ]:
+        yield f"{name}, {len(X):,} rows", model.fit(X, target), X, target, lead
+
+
+def _against_brute(case: str, model: Any, X: Any, feature: int, target: float) -> Iterator[Result]:
+    for kind in ("average", "individual"):
+        ours = partial(cuexplain.partial_dependence, kind=kind, device="cpu", n_jobs=1)
+        ours(model, X[:200], feature)
+        our_time, effect = timed(partial(ours, model, X, feature))
+        brute = partial(inspection.partial_dependence, method="brute", kind=kind)
+        grid = {feature: effect.grid}
+        their_time, theirs = timed(partial(brute, model, X, [feature], custom_values=grid))
+        np.testing.assert_allclose(getattr(effect, kind), theirs[kind][0], 1e-4, 1e-3)
+        title = f"{'PDP' if kind == 'average' else 'ICE'}, {len(effect.grid)} points, {case}"
+        yield Result(title, "scikit-learn brute", our_time, their_time, target)
+
+
 def run(quick: bool = False) -> Iterator[Result]:
     for case, model, X, _ in boosted_models(quick):
         feature = int(cuexplain.impurity_importance(model).importances_mean.argmax())
-        for kind in ("average", "individual"):
-            ours = partial(cuexplain.partial_dependence, kind=kind, device="cpu", n_jobs=1)
-            ours(model, X[:200], feature)
-            our_time, effect = timed(partial(ours, model, X, feature))
-            brute = partial(inspection.partial_dependence, method="brute", kind=kind)
-            grid = {feature: effect.grid}
-            their_time, theirs = timed(partial(brute, model, X, [feature], custom_values=grid))
-            np.testing.assert_allclose(getattr(effect, kind), theirs[kind][0], 1e-4, 1e-3)
-            title = f"{'PDP' if kind == 'average' else 'ICE'}, {len(effect.grid)} points, {case}"
-            yield Result(title, "scikit-learn brute", our_time, their_time, target=20)
+        yield from _against_brute(case, model, X, feature, 20)
         if case.startswith("XGBoost regressor") and importlib.util.find_spec("woodelf"):
             yield _against_woodelf(case, model, X)
+    for case, model, X, _, target in other_models(quick):
+        yield from _against_brute(case, model, X, 0, target)
 
 
 def _against_woodelf(case: str, model: Any, X: np.ndarray) -> Result:

@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 from sklearn import inspection
 from sklearn.linear_model import Ridge
-from sklearn.neural_network import MLPRegressor
 
 import cuexplain
 from benchmarks import data
 from benchmarks.harness import Result, timed
-from benchmarks.suites.effects import boosted_models
+from benchmarks.suites.effects import boosted_models, other_models
 
 
 def _compare(case: str, model: Any, X: Any, y: Any, scoring: str, target: float) -> Result:
@@ -33,12 +32,9 @@ def run(quick: bool = False) -> Iterator[Result]:
     for case, model, X, y in boosted_models(quick):
         for scoring in ("accuracy", "roc_auc") if "classifier" in case else ("r2",):
             yield _compare(case, model, X, y, scoring, target=3)
+    for case, model, X, y, lead in other_models(quick):
+        yield _compare(case, model, X, y, "accuracy" if y.dtype == bool else "r2", min(lead, 3))
     X, y = data.synthetic(500 if quick else 20_000, 20)
     frame = pd.DataFrame(X).add_prefix("x")
-    others = {
-        "ridge on an array": (Ridge().fit(X, y), X),
-        "ridge on a frame": (Ridge().fit(frame, y), frame),
-        "MLP": (MLPRegressor(hidden_layer_sizes=(64,), random_state=0).partial_fit(X, y), X),
-    }
-    for name, (model, rows) in others.items():
-        yield _compare(f"{name}, {len(X):,} rows", model, rows, y, "r2", target=1)
+    for name, rows in ("ridge on an array", X), ("ridge on a frame", frame):
+        yield _compare(f"{name}, {len(X):,} rows", Ridge().fit(rows, y), rows, y, "r2", target=1)

@@ -89,6 +89,8 @@ def on_spark(session: Any, make: Callable[[], Any], rows: pd.DataFrame, folder: 
     parts = -(-len(rows) // _PARTITION_ROWS)
     frame = session.read.parquet(str(folder / "rows.parquet")).repartition(parts).cache()
     frame.count()
+    few = frame.limit(_PARTITION_ROWS // 5)
+    spark.discard(cuexplain.spark.reason_codes(make(), few))  # Spark stops an idle worker
     return {
         ("Spark", "values"): lambda: spark.discard(cuexplain.spark.shap_values(make(), frame)),
         ("Spark", "summary"): lambda: cuexplain.spark.summary(make(), frame),
@@ -103,12 +105,19 @@ def seconds(
     rows = X.iloc[np.arange(n_rows) % len(X)].reset_index(drop=True)
     background = None if hasattr(model, "booster_") else X[-100:]
     make = functools.partial(cuexplain.Explainer, model, background, n_jobs=1, silent=True)
-    jobs = accelerated(model, rows) if background is None and installed("shap") else {}
-    jobs |= from_command_line(model, background, rows, folder)
-    jobs |= on_dask(make, rows) if installed("dask") else {}
-    jobs |= on_spark(session, make, rows, folder) if session else {}
     own = {job: timed(work, budget)[0] for job, work in from_python(make, rows).items()}
-    return {key: (timed(work, budget)[0], own[key[1]]) for key, work in jobs.items()}
+
+    def interfaces() -> Iterator[Jobs]:
+        if background is None and installed("shap"):
+            yield accelerated(model, rows)
+        yield from_command_line(model, background, rows, folder)
+        if installed("dask"):
+            yield on_dask(make, rows)
+        if session:
+            yield on_spark(session, make, rows, folder)
+
+    jobs = (job for interface in interfaces() for job in interface.items())
+    return {key: (timed(work, budget)[0], own[key[1]]) for key, work in jobs}
 
 
 def run(quick: bool = False) -> Iterator[Result]:

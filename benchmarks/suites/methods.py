@@ -87,10 +87,19 @@ def methods(
         explanation.save(path := Path(folder, "saved.parquet"))
         return cuexplain.Explanation.load(path)
 
+    def refitted(rows: Any, labels: Any) -> Any:
+        return cuexplain.drop_column_importance(model, rows, labels, rows, labels, **quiet)
+
     def serving() -> Any:
         return cuexplain.ExplanationPipeline(ready, cache=False)
 
     yield "Explainer", 200_000, explaining("Explainer")
+    if hasattr(model, "booster_"):
+        paths = functools.partial(cuexplain.TreeExplainer, model, **quiet)
+        yield "interactions", 20_000, on_rows(lambda rows: paths().shap_interaction_values(rows))
+        yield "Banzhaf values", 200_000, on_rows(lambda rows: paths().banzhaf_values(rows))
+        chances = explaining("TreeExplainer", model_output="probability")
+        yield "TreeExplainer on probabilities", 20_000, chances
     for name in ("Kernel", "Permutation", "Partition"):
         yield f"{name}Explainer", 50, explaining(f"{name}Explainer")
     yield "LimeExplainer", 50, explaining("LimeExplainer", X)
@@ -107,11 +116,14 @@ def methods(
     yield "accumulated_local_effects", 200_000, effect(cuexplain.accumulated_local_effects, number)
     shuffled = functools.partial(cuexplain.permutation_importance, model, **quiet)
     yield "permutation_importance", 20_000, on_labelled(shuffled)
+    yield "drop_column_importance", 5000, on_labelled(refitted)
     yield "surrogate_tree", 200_000, effect(cuexplain.surrogate_tree)
-    yield "correlated_groups", 200_000, on_rows(cuexplain.correlated_groups)
-    yield "kmeans", 200_000, on_rows(lambda rows: cuexplain.kmeans(rows, 20, **quiet))
     yield "a pipeline's answers", 5000, on_rows(lambda rows: serving().explain(rows, "business"))
     yield "a pipeline's reason table", 200_000, on_rows(lambda rows: serving().reason_codes(rows))
+    if not hasattr(model, "booster_"):
+        return  # the rest do not depend on the model
+    yield "correlated_groups", 200_000, on_rows(cuexplain.correlated_groups)
+    yield "kmeans", 200_000, on_rows(lambda rows: cuexplain.kmeans(rows, 20, **quiet))
     for name, work in {
         "reason_codes": cuexplain.reason_codes,
         "group_differences": lambda found: cuexplain.group_differences(found, category),
