@@ -148,3 +148,24 @@ def test_wide_sparse_rows_list_only_what_counts():
         ("Feature 7", 0, pytest.approx(-2, abs=1e-4)),
         ("Feature 4000", 3, pytest.approx(9, abs=1e-4)),
     ]
+
+
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+def test_a_boosters_small_frames_get_its_own_scores_however_their_categories_stand(library):
+    module, rng = pytest.importorskip(library), np.random.default_rng(0)
+    X = pd.DataFrame({"size": rng.integers(9, size=300), "rate": rng.random(300)})
+    X["kind"] = pd.Categorical(rng.choice(["u", "v", "w", None], 300))
+    y = X["kind"].isin(["v"]) ^ (X["rate"] > 0.6)
+    if library == "xgboost":
+        model = module.XGBClassifier(n_estimators=4, enable_categorical=True).fit(X, y)
+    else:
+        model = module.LGBMClassifier(n_estimators=4, verbose=-1).fit(X, y)
+    pipeline = cuexplain.ExplanationPipeline(cuexplain.TreeExplainer(model), cache=False)
+    wanted = model.predict_proba(X)[:, 1]
+    for row in range(20):
+        request = X[row : row + 1].assign(kind=lambda own: own.kind.cat.remove_unused_categories())
+        (answer,) = pipeline.explain(request[["kind", "rate", "size"]])
+        assert answer["score"] == pytest.approx(wanted[row], abs=1e-6)
+    model.fit(X, ~y)
+    with pytest.raises(cuexplain.CuexplainError):
+        pipeline.explain(X[:1])

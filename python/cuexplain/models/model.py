@@ -55,6 +55,8 @@ class Model:
         What an entry that a sparse matrix does not store means to the model.
     is_live
         Whether a library computes the margins, so that our reading can be checked against them.
+    takes_codes
+        Whether the library takes an array of category codes in place of a frame.
     takes_host_rows
         Whether a model that prefers device arrays also takes host rows, as every library's does.
     gives_both_classes
@@ -65,6 +67,7 @@ class Model:
     has_margin = False
     absent = 0.0
     is_live = True
+    takes_codes = False
     takes_host_rows = True
     gives_both_classes = True
     bound_method: str | None = None

@@ -32,8 +32,12 @@ def for_booster(table: Table, trees: Any) -> Any:
             else dtype.name == "category"
             for position, dtype in enumerate(table.pandas_dtypes)
         )
-    if is_taken:
-        return table.native
+    return table.native if is_taken else as_codes(table, trees)
+
+
+def as_codes(table: Table, trees: Ensemble) -> np.ndarray:
+    """A booster's columns as the numbers and category codes that its trees compare."""
+    inputs = trees.inputs
     matrix, places = inputs.matrix(table, np.unique(inputs.feature_column, return_index=True)[1])
     return np.ascontiguousarray(matrix[:, places])
 

@@ -14,12 +14,16 @@ from cuexplain.core.device import to_host
 from cuexplain.core.errors import ChangedModelError, InputError, ModelError, listing
 from cuexplain.data.columns import as_levels, positions_in
 from cuexplain.data.features import Aligned
+from cuexplain.data.table import ArrayTable, FrameTable
 from cuexplain.decisions.reasons import Direction, find_toward
 from cuexplain.explain.base import BaseExplainer
 from cuexplain.models.output import PROBABILITY, Output
 from cuexplain.models.returned import as_labels
+from cuexplain.models.rows import as_codes
 from cuexplain.models.verification import fork_safe
 from cuexplain.production.rows import json_value
+
+_FEW_ROWS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,7 +161,7 @@ class Decider:
 
     def decide(self, rows: Aligned) -> Decisions:
         """Call the live model on at least one row."""
-        outputs = self.explainer.outputs(rows)
+        outputs = self.explainer.outputs(self._lightened(rows))
         if outputs.shape[1] != len(self.base):
             raise ChangedModelError
         responses, n_rows = self._responses(rows, outputs), len(outputs)
@@ -189,6 +193,18 @@ class Decider:
         return Decisions(
             outputs, responses, labels, confidences, classes, explained, scores, direction, is_own
         )
+
+    def _lightened(self, rows: Aligned) -> Aligned:
+        """A booster takes ten times as long to convert a small frame as to predict from codes.
+
+        The explainer's own checks still hand it frames, and so hold the codes against it.
+        """
+        model, table = self._model, rows.table
+        is_small_frame = isinstance(table, FrameTable) and table.n_rows <= _FEW_ROWS
+        is_booster = self.explainer.method == "tree" and model.final.takes_codes and not model.steps
+        if not (is_small_frame and is_booster):
+            return rows
+        return rows._replace(table=ArrayTable(as_codes(table.on_host(), model.trees())))
 
     def _away_from_base(self, outputs: np.ndarray) -> Direction:
         k = self._output

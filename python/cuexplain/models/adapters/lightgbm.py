@@ -30,8 +30,7 @@ def adapt(candidate: Any) -> Model | None:
 
 class LightGBM(Model):
     libraries = ("lightgbm", "sklearn")
-    has_margin = True
-    predicts_slowly = True
+    has_margin = takes_codes = predicts_slowly = True
 
     def __init__(self, estimator: Any) -> None:
         super().__init__(estimator)

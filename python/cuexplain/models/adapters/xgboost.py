@@ -27,7 +27,7 @@ def adapt(candidate: Any) -> Model | None:
 
 class XGBoost(Model):
     libraries = ("xgboost", "sklearn")
-    has_margin = True
+    has_margin = takes_codes = True
     absent = np.nan
 
     def __init__(self, estimator: Any) -> None:
