@@ -11,10 +11,17 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.feature_selection import RFE
 from sklearn.inspection import permutation_importance
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import (
+    LogisticRegression,
+    Perceptron,
+    PoissonRegressor,
+    Ridge,
+    RidgeClassifier,
+)
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -285,7 +292,8 @@ def test_curves_come_from_the_parts_and_are_the_models_own(name, monkeypatch):
 def test_importance_comes_from_the_parts_and_is_scikit_learns(name, monkeypatch):
     make, y = WRAPPED[name]
     model = make().fit(X, y)
-    if "isotonic" not in name:  # whose ties only the model itself keeps
+    has_ties = "isotonic" in name or "linear pipeline" in name or "logistic" in name
+    if y.dtype.kind == "f" or not (has_ties or "stack" in name or name == "head: soft voting"):
         monkeypatch.setattr("cuexplain.importance.shuffled.scores_from_calls", None)
     scorings = ["r2"] if y.dtype.kind == "f" else ["neg_brier_score", "roc_auc"] * int(y.max() == 1)
     for scoring in scorings + ["accuracy"] * (y.dtype.kind == "i" and name != "threshold"):
@@ -307,3 +315,48 @@ def test_counterfactuals_are_proved_behind_a_rising_head():
     (inner,) = cx.CounterfactualExplainer(model.regressor_, X)(row, (np.log(2), None))
     assert found.optimal and model.predict(found.rows)[0] >= 2
     assert_close(found.distances, inner.distances, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "y", "scoring"),
+    [
+        (LogisticRegression(), X, TWO, "roc_auc"),
+        (Perceptron(eta0=0.1), (X > 0) * 1.0, TWO, "accuracy"),
+        (RidgeClassifier(), X, np.c_[TWO, X.d > 0], "accuracy"),
+        (OneVsRestClassifier(boosted()), X, np.c_[TWO, X.d > 0], "accuracy"),
+        (Ridge(), X, Y, "neg_median_absolute_error"),
+    ],
+)
+def test_importance_survives_a_huge_cell_ties_and_several_labels(model, rows, y, scoring):
+    model.fit(rows, y)
+    rows = rows.copy()
+    rows.loc[5, "a"] = 1e12
+    options = {"scoring": scoring, "random_state": 0}
+    wanted = permutation_importance(model, rows, y, **options).importances
+    assert_close(cx.permutation_importance(model, rows, y, **options).importances, wanted, 1e-9)
+
+
+def test_votes_under_nearest_neighbours_are_the_models_own():
+    members = [("votes", ensemble.RandomForestClassifier(10, random_state=0))]
+    model = ensemble.StackingClassifier(members, KNeighborsClassifier(), cv=2).fit(X, TWO)
+    rows, background = X[:20], X[20:50]
+    found = cx.ExactExplainer(model, background).shap_values(rows)
+    assert_close(found, truth(model.predict_proba, rows, background), 1e-12)
+    each = cx.partial_dependence(model, X, "a", grid=[0.3], kind="both").individual
+    assert_close(each[:, 0], model.predict_proba(X.assign(a=0.3))[:, 1], 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_curve_that_overflows_is_an_error():
+    model, rows = PoissonRegressor(alpha=0).fit(X, np.exp(X.a + X.d)), X.copy()
+    rows.loc[0, "d"] = -5000
+    with pytest.raises(cx.CuexplainError, match="infinity"):
+        cx.partial_dependence(model, rows, "a", grid=[0, 5000])
+
+
+def test_a_pickled_search_still_proves_that_there_is_no_answer():
+    model = forest().fit(X, X.a > 0)
+    explainer = cx.CounterfactualExplainer(model, X, immutable=list(X))
+    row = X[~model.predict(X)][:1]
+    (found,) = pickle.loads(pickle.dumps(explainer))(row, True)
+    assert found.proved and not len(found.distances)

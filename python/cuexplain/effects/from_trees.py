@@ -15,6 +15,7 @@ from cuexplain.kernels.cpu.ranks import WORD, sum_trees
 from cuexplain.kernels.cpu.variants import as_rows, as_words
 from cuexplain.kernels.thresholds import TILE
 from cuexplain.models.ranked import RankedRows
+from cuexplain.models.returned import as_matrix
 from cuexplain.models.structures import trees_of
 
 _CURVE_CELLS = 2**17  # of one task, so that the link finds them in the cache
@@ -50,7 +51,8 @@ class TreeCurves:
 
     @staticmethod
     def _read(setup: ModelOnTable, axes: Sequence[Axis]) -> TreeCurves | None:
-        rows = RankedRows.of(setup.predictor, setup.table, setup.mixer.n_jobs)
+        columns = np.unique([axis.position for axis in axes])
+        rows = RankedRows.of(setup.predictor, setup.table, columns, setup.mixer.n_jobs)
         n_points = max(len(axis.points) for axis in axes)
         if rows and n_points * max(TILE * len(rows.offset), setup.mixer.width) > _MOST_GRID_CELLS:
             return None
@@ -74,7 +76,7 @@ class TreeCurves:
         ranks = self._rows.rank(table)
         self._grid_ranks = ranks.transpose(1, 0, 2).reshape(ranks.shape[1], len(ranks) * TILE)
         if (linear := self._rows.composite.linear) and self._rows.terms is not None:
-            self._grid_terms = linear.terms(table)
+            self._grid_terms = linear.terms_of(table, self._rows.columns)
         return True
 
     def __call__(
@@ -85,7 +87,7 @@ class TreeCurves:
         each = allocate_result((rows.n_rows, *shape)) if keeps_rows else None
         rest = None  # the linear terms of the columns that stay as they are
         if rows.terms is not None:
-            stays = ~np.isin(np.arange(rows.terms.shape[1]), [axis.position for axis in axes])
+            stays = ~np.isin([*rows.columns, -1], [axis.position for axis in axes])
             rest = stays.astype(np.float64) @ rows.terms
         if len(axes) == 1:
             return self._along(axes[0], rows.ranks, rest, each, advance), each
@@ -93,10 +95,15 @@ class TreeCurves:
         held = np.flatnonzero(rows.column_of_feature == axes[1].position)
         for point in range(shape[1]):
             ranks[:, held] = self._grid_ranks[held, point, None]
-            terms = None if rest is None else rest + self._grid_terms[point, axes[1].position]
+            terms = None if rest is None else rest + self._terms_along(axes[1])[point]
             part = None if each is None else each[:, :, point]
             average[:, point] = self._along(axes[0], ranks, terms, part, advance)
         return average, each
+
+    def _terms_along(self, axis: Axis) -> np.ndarray:
+        """(points, margins)."""
+        place = np.searchsorted(self._rows.columns, axis.position)
+        return self._grid_terms[: len(axis.points), place]
 
     def _along(
         self,
@@ -114,7 +121,7 @@ class TreeCurves:
         fair_share = -(-len(ranks) // self._threads)
         offsets = np.tile(rows.offset, (n_points, 1))
         if terms is not None:
-            offsets += self._grid_terms[:n_points, axis.position]
+            offsets += self._terms_along(axis)
 
         def count_of(tiles: slice) -> int:
             return min(tiles.stop * TILE, rows.n_rows) - tiles.start * TILE
@@ -160,7 +167,9 @@ class TreeCurves:
             return outputs.sum(axis=0).sum(axis=1)
 
         size = min(_CURVE_CELLS // (TILE * n_points * len(rows.offset)), fair_share)
-        return self._sum(total, batches(len(ranks), size)) / rows.n_rows
+        with np.errstate(over="ignore"):
+            sums = self._sum(total, batches(len(ranks), size))
+        return as_matrix(sums, n_points) / rows.n_rows  # type: ignore[no-any-return]
 
     def _sum(self, work: Callable[[slice], np.ndarray], tasks: list[slice]) -> np.ndarray:
         """The sum of the tasks' arrays, of which few are alive at once."""

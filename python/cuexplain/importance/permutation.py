@@ -15,9 +15,7 @@ from cuexplain.explain.mixer import Mixer
 from cuexplain.importance import shuffled
 from cuexplain.importance.result import Importance
 from cuexplain.importance.scoring import Scoring, sklearn_seed
-from cuexplain.models import heads
 from cuexplain.models.predictor import Predictor
-from cuexplain.models.ranked import RankedRows
 
 
 @manages_device
@@ -88,12 +86,10 @@ def permutation_importance(
     scorer = Scoring(predictor, scoring, targets, weights)
     orders = _orders(table.n_rows, check_count("n_repeats", n_repeats), random_state)
     mixer = Mixer(predictor, table, device, n_jobs)
-    scores_of_model = None if mixer.device.is_gpu else scorer.scores
-    rows = scores_of_model and RankedRows.of(scores_of_model, table, n_jobs)
+    rows = None if mixer.device.is_gpu else shuffled.readable_rows(scorer, table, n_jobs)
     with progress(len(players) * n_repeats, silent, "shuffles") as advance:
         job = scorer, players.of_column, orders, advance
-        # An isotonic curve ties many rows, and a margin's last bit at a knot would untie them.
-        if rows and not heads.has_step(rows.steps, heads.Interpolated):
+        if rows:
             outputs = shuffled.TreeOutputs(rows, scorer, table)
             baseline, scores = shuffled.scores_from_trees(outputs, *job)
         else:

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from cuexplain.core.batching import MIB, Advance, batches, run_threads, thread_count
+from cuexplain.core.errors import UnsupportedModelError
 from cuexplain.data.table import FrameTable, SparseTable, Table, as_table
 from cuexplain.explain.mixer import Mixer
 from cuexplain.importance.scoring import Scoring
 from cuexplain.kernels.cpu.ranks import WORD
 from cuexplain.kernels.cpu.simd import aligned_zeros
 from cuexplain.kernels.thresholds import TILE
+from cuexplain.models import heads
+from cuexplain.models.composite import read_composite
 from cuexplain.models.ranked import RankedRows
 
 _MARGIN_BYTES = 256 * MIB  # of the shuffles that share one walk down the rows' own paths
@@ -23,6 +26,24 @@ _TIE_BITS = 36  # far above the rounding of a sum of trees, far below any real d
 Scores = tuple[float, np.ndarray]  # the baseline, and (groups, repeats)
 
 
+def readable_rows(scoring: Scoring, table: Table, n_jobs: int | None) -> RankedRows | None:
+    """None if the model must be called, as it must where its own rounding decides ties.
+
+    An isotonic curve ties many rows. So do a linear classifier's whole-number columns and its
+    saturated probabilities, and its margins have no bound to round ours to.
+    """
+    if (predictor := scoring.scores) is None:
+        return None
+    try:
+        composite = read_composite(predictor)
+    except UnsupportedModelError:
+        return None
+    is_linear_score = composite.linear is not None and not predictor.model.is_regressor
+    if is_linear_score or heads.has_step(composite.steps, heads.Interpolated):
+        return None
+    return RankedRows.of(predictor, table, np.arange(table.n_columns), n_jobs)
+
+
 class TreeOutputs:
     """Turns margins into what the method that a scorer calls would have returned."""
 
@@ -30,8 +51,7 @@ class TreeOutputs:
         self.rows, self._scoring = rows, scoring
         self._dtype = scoring.output(table.rows(slice(0, 1)).copy().native).dtype
         self._is_classifier = rows.composite.predictor.model.classes is not None
-        terms = 0.0 if rows.terms is None else abs(rows.terms).sum(axis=1).max()
-        self._quantum = 2.0 ** (np.frexp(rows.magnitude + terms)[1] - _TIE_BITS)
+        self._quantum = 2.0 ** (np.frexp(rows.magnitude)[1] - _TIE_BITS)
 
     def __call__(self, margins: np.ndarray) -> np.ndarray:
         """May overwrite ``margins``, which are (rows, outputs)."""
@@ -66,17 +86,23 @@ def scores_from_trees(
         )
         for repeats in batches(len(orders), at_once // count):
             own, changes = _margins(rows, by_row, local, count, orders[repeats])
+            trees_alone = own
             if rows.terms is not None:
-                own += rows.terms.sum(axis=1)
-                for at, number in enumerate(used[groups]):
-                    terms = rows.terms[:, group_of_column == number].sum(axis=1)
-                    changes[:, at] += terms[np.array(orders[repeats])] - terms
+                own = own + rows.terms.sum(axis=1)
             if baseline is None:
                 scores[:] = baseline = scoring.of_output(outputs(own.copy()))
-            for repeat, at in np.ndindex(changes.shape[:2]):
-                score = scoring.of_output(outputs(own + changes[repeat, at]))
-                scores[used[groups][at], repeats.start + repeat] = score
-                advance(1)
+            for at, number in enumerate(used[groups]):
+                if rows.terms is not None:  # a huge cell must not be added and taken away again
+                    is_moved = np.append(group_of_column == number, False)
+                    moved, rest = (
+                        side.astype(float) @ rows.terms for side in (is_moved, ~is_moved)
+                    )
+                for repeat, order in enumerate(orders[repeats]):
+                    margins = trees_alone + changes[repeat, at]
+                    if rows.terms is not None:
+                        margins += rest + moved[order]
+                    scores[number, repeats.start + repeat] = scoring.of_output(outputs(margins))
+                    advance(1)
     assert baseline is not None
     return baseline, scores
 
@@ -87,6 +113,9 @@ def _margins(
     """The margins as (rows, outputs), and their changes as (repeats, groups, rows, outputs)."""
     n_tiles, n_features, n_outputs = *rows.ranks.shape[:2], len(rows.offset)
     n_words = -(-rows.n_rows // WORD)
+    if not n_features:
+        nothing = np.zeros((rows.n_rows, n_outputs))
+        return nothing + rows.offset, np.broadcast_to(nothing, (len(orders), count, *nothing.shape))
     own = np.zeros((n_outputs, n_words, WORD))
     changes = np.zeros((len(orders), count, *own.shape))
 
@@ -103,7 +132,7 @@ def _margins(
 
     size = _TASK_CELLS // (TILE * len(orders) * (n_features + count * n_outputs))
     size = min(size, -(-n_tiles // thread_count(rows.n_jobs)))
-    run_threads(fill, batches(n_tiles if n_features else 0, size), rows.n_jobs)
+    run_threads(fill, batches(n_tiles, size), rows.n_jobs)
     own = own.reshape(n_outputs, -1)[:, : rows.n_rows].T + rows.offset
     return own, changes.reshape(*changes.shape[:3], -1)[..., : rows.n_rows].swapaxes(2, 3)
 

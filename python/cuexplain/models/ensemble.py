@@ -85,6 +85,11 @@ class Ensemble:
         used = self.used_features.tolist() if known else ()
         return {feature: known[feature] for feature in used if feature in known}
 
+    def has_trees_of(self, other: Ensemble) -> bool:
+        """Whether the two have equal splits and leaves, and one intercept."""
+        mine, theirs = ([*vars(own.nodes).values(), own.intercept] for own in (self, other))
+        return all(np.array_equal(*pair, equal_nan=True) for pair in zip(mine, theirs, strict=True))
+
     def digest(self) -> str | None:
         """The same text for equal trees in any process; None if a part of them does not pickle."""
         import joblib

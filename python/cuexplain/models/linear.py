@@ -66,6 +66,19 @@ class Linear:
             )
         return terms
 
+    def terms_of(self, table: Table, columns: np.ndarray) -> np.ndarray:
+        """As :meth:`terms` for some columns, and then for all the others together."""
+        place_of = np.full(table.n_columns, len(columns))
+        place_of[columns] = np.arange(len(columns))
+        places = place_of[self.inputs.feature_column]
+        ends = np.bincount(places, minlength=len(columns) + 1).cumsum()
+        chosen = np.split(np.argsort(places, kind="stable"), ends[:-1])
+        terms = np.empty((table.n_rows, len(chosen), self.n_outputs))
+        for part, features in self.parts(table):
+            for place, own in enumerate(chosen):
+                terms[part, place] = to_host(features)[:, own] @ self.coef[own]
+        return terms
+
 
 def add_by_owner(totals: Array, terms: Array, owner: np.ndarray) -> None:
     """``totals[:, owner[j]] += terms[:, j]`` for every ``j``, on either device."""

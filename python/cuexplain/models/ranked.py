@@ -20,7 +20,7 @@ from cuexplain.models.inputs import rows_from
 from cuexplain.models.predictor import Predictor
 
 _CELLS_RANKED_AT_ONCE = 2**21
-_MOST_TERM_BYTES = 512 * MIB
+_MOST_TERM_BYTES = 128 * MIB  # or else as many as the table has in float64
 
 
 class RankedRows:
@@ -32,11 +32,16 @@ class RankedRows:
         (tiles, features, TILE), for the features that are split on.
     steps
         The head. Of two classes' probabilities it may give only the second's.
+    columns
+        Those that will vary.
     offset
         What the margins add to the sums of the trees' leaves and of :attr:`terms`.
     """
 
-    def __init__(self, composite: Composite, table: Table, n_jobs: int | None) -> None:
+    def __init__(
+        self, composite: Composite, table: Table, columns: np.ndarray, n_jobs: int | None
+    ) -> None:
+        self.columns = columns
         self.composite, self._table, self.n_rows = composite, table, table.n_rows
         compiled, intercept = composite.compiled, composite.intercept
         self.trees = no_trees(len(intercept)) if compiled is None else compiled.trees()
@@ -47,7 +52,9 @@ class RankedRows:
         self.ranks = self.rank(table)
 
     @staticmethod
-    def of(predictor: Predictor, table: Table, n_jobs: int | None) -> RankedRows | None:
+    def of(
+        predictor: Predictor, table: Table, columns: np.ndarray, n_jobs: int | None
+    ) -> RankedRows | None:
         """None if the model has to be called instead."""
         if table.device.is_gpu or (composite := decompose(predictor, table)) is None:
             return None
@@ -55,10 +62,10 @@ class RankedRows:
         if 16 * n_features * table.n_rows > CPU.free_bytes():
             return None
         if (linear := composite.linear) is None:
-            return RankedRows(composite, table, n_jobs) if n_features else None
-        term_bytes = 8 * table.n_rows * table.n_columns * linear.n_outputs
-        fits = term_bytes <= _MOST_TERM_BYTES and not isinstance(table, SparseTable)
-        return RankedRows(composite, table, n_jobs) if fits else None
+            return RankedRows(composite, table, columns, n_jobs) if n_features else None
+        row_bytes, most = 8 * len(columns) * linear.n_outputs, _MOST_TERM_BYTES / table.n_rows
+        fits = row_bytes <= max(most, 8 * table.n_columns) and not isinstance(table, SparseTable)
+        return RankedRows(composite, table, columns, n_jobs) if fits else None
 
     @property
     def column_of_feature(self) -> np.ndarray:
@@ -67,8 +74,9 @@ class RankedRows:
 
     @functools.cached_property
     def terms(self) -> np.ndarray | None:
-        """(rows, columns, margins): each column's linear terms, if the model has any."""
-        return None if self.composite.linear is None else self.composite.linear.terms(self._table)
+        """(rows, columns + 1, margins): the linear terms of :attr:`columns` and of the rest."""
+        linear = self.composite.linear
+        return None if linear is None else linear.terms_of(self._table, self.columns)
 
     def head(self, margins: np.ndarray) -> np.ndarray:
         return heads.apply(self.steps, margins)  # type: ignore[no-any-return]

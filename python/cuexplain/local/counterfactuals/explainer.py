@@ -248,7 +248,7 @@ class CounterfactualExplainer(CallingExplainer):
                 now = trees_of(as_model(self.model).decomposition(self.predictor.method)[0])
             except UnsupportedModelError:
                 now = None
-            if now is None or now.digest() != self._trees.model.ensemble.digest():
+            if now is None or not now.has_trees_of(self._trees.model.ensemble):
                 raise ChangedModelError
         return results
 

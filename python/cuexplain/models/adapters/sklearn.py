@@ -23,6 +23,7 @@ from cuexplain.models.structures import Structure
 from cuexplain.models.wrappers import Wrapper
 
 _OWN_LABEL_RULE = ("BaseSVC", "OneVsOneClassifier", "OutlierMixin")
+_BINARIZERS = ("label_binarizer_", "_label_binarizer")
 _SMALL_TREE_NODES = 1000  # in a larger tree, testing every split is no faster than a walk
 
 
@@ -96,6 +97,9 @@ class Estimator(Model):
     def decides_by_score(self) -> bool:
         inner = getattr(self.estimator, "final_estimator_", None)
         if inner is not None and not as_model(inner).decides_by_score:
+            return False
+        binarizers = (getattr(self.estimator, name, None) for name in _BINARIZERS)
+        if any(getattr(own, "y_type_", "").startswith("multilabel") for own in binarizers):
             return False
         is_voted = getattr(self.estimator, "voting", None) == "hard"
         return self.is_stock and not (is_voted or is_a(self.estimator, *_OWN_LABEL_RULE))

@@ -31,6 +31,7 @@ from cuexplain.models.model import Model
 from cuexplain.models.structures import trees_of
 
 _AFFINE_SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
+_READ_FLOAT32 = ("BaseDecisionTree", "BaseForest", "BaseGradientBoosting", "XGBModel", "CatBoost")
 
 
 class _Ensemble(Combination, Estimator):
@@ -47,6 +48,15 @@ def _second_class(part: Part) -> Part:
     if head and head[-1] is heads.BOTH_CLASSES:
         return structure, head[:-1]
     return followed_by(part, heads.SECOND_CLASS) if width_of(part) == 2 else part
+
+
+def _may_be_votes(part: Part) -> bool:
+    """Whether the outputs may be simple fractions, as a forest's or an isotonic curve's are."""
+    structure, head = part
+    is_curved = bool(head) and isinstance(head[0], Link)
+    return trees_of(structure) is not None and (
+        not is_curved or heads.has_step(head, heads.Interpolated)
+    )
 
 
 class Voting(_Ensemble):
@@ -94,7 +104,14 @@ class Stacking(_Ensemble):
             last = None
         if not isinstance(last, Linear) or last.inputs.is_transformed:
             called = heads.Called(getattr(final.estimator, method))
-            return None if stack.passthrough else followed_by(side_by_side(parts), called)
+            # Votes such as 3 in 10 meet a threshold or tie for a neighbour exactly, and then their
+            # last bit decides, unless the final model rounds it away.
+            is_safe = is_a(final.estimator, *_READ_FLOAT32) or not any(map(_may_be_votes, parts))
+            return (
+                followed_by(side_by_side(parts), called)
+                if is_safe and not stack.passthrough
+                else None
+            )
         weights, width = last.coef, sum(map(width_of, parts))
         if stack.passthrough:  # the columns follow the members' outputs
             inputs = Inputs.plain(len(weights) - width, self.columns)
